@@ -1,0 +1,1 @@
+"""What every family shares: errors, results, the EM loop, restarts and the parallel map."""

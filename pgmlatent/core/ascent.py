@@ -1,0 +1,165 @@
+"""The one EM loop, with safeguarded acceleration. EM and variational EM both run on it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.compiled import SECONDS_PER_CALL, VECTOR, callback, kernel, specialised
+from pgmlatent.core.likelihood import Likelihood, LikelihoodKernel
+from pgmlatent.core.parallel import checkpoint
+
+# Rows of the loop's `points`, and entries of its `state`.
+_NEXT, _UPDATED, _ACCEPTED, _ANCHOR, _FALLBACK = range(5)
+_PASSES, _OBJECTIVE, _CHECKED_OBJECTIVE, _STEP, _STEP_LIMIT = range(5)
+
+_PASSES_PER_CHECK = 6
+_MOST_PASSES_PER_CALL = 4096
+_ROUNDING = 1e-13
+
+type Prepare = Callable[[Any, Floats, Floats], float]
+type Maximise = Callable[[Any, Floats, Floats], None]
+
+
+@dataclass(frozen=True)
+class Ascent:
+    """Where one run ended. `history` has the objective after each pass."""
+
+    point: Floats
+    objective: float
+    history: Floats
+    converged: bool
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What EM climbs, over points in coordinates where every vector is valid.
+
+    The kernel `prepare(prior, point, parameters)` fills the parameters of the likelihood and
+    returns the rest of the objective; `maximise(prior, statistics, point)` is the M-step.
+    """
+
+    likelihood: Likelihood
+    prepare: Prepare
+    maximise: Maximise
+    prior: Any
+
+    def climb(self, start: Floats, *, max_iter: int, tol: float) -> Ascent:
+        """Iterate until six passes gain less than `tol`. Scoring the start is not counted."""
+        points = np.tile(start, (5, 1))
+        state = np.array([0.0, -np.inf, -np.inf, 1.0, 1.0])
+        scratch = np.empty((2, self.likelihood.n_statistics))
+        per_call = int(min(SECONDS_PER_CALL / self.likelihood.seconds + 1, _MOST_PASSES_PER_CALL))
+        chunks, converged = [], False
+        while not converged and (done := int(state[_PASSES])) <= max_iter:
+            checkpoint()
+            chunk = np.empty(min(per_call, max_iter + 1 - done))
+            converged = self._passes(points, state, scratch, chunk, float(tol))
+            chunks.append(chunk[: int(state[_PASSES]) - done])
+        history = np.concatenate(chunks)[1:]
+        return Ascent(points[_ACCEPTED].copy(), float(state[_OBJECTIVE]), history, converged)
+
+    @cached_property
+    def _passes(self) -> Callable[..., bool]:
+        likelihood, own = self.likelihood, (self.prepare, self.maximise, self.prior)
+        if likelihood.is_slow:
+            return partial(_run_passes, likelihood.interruptible, likelihood.data, *own)
+        prior, matrix = numba.typeof(self.prior), types.float64[:, ::1]
+        loop = specialised(
+            _run_passes,
+            *likelihood.types,
+            callback(types.float64, prior, VECTOR, VECTOR),
+            callback(types.void, prior, VECTOR, VECTOR),
+            prior,
+            *(matrix, VECTOR, matrix, VECTOR, types.float64),
+        )
+        return partial(loop, likelihood.kernel, likelihood.data, *own)
+
+
+def _run_passes(
+    expect: LikelihoodKernel,
+    data: Any,
+    prepare: Prepare,
+    maximise: Maximise,
+    prior: Any,
+    points: Floats,
+    state: Floats,
+    scratch: Floats,
+    history: Floats,
+    tol: float,
+) -> bool:
+    """Make a pass for each entry of `history`, or return True on converging sooner."""
+    parameters, statistics = scratch[0], scratch[1]
+    for index in range(len(history)):
+        objective = prepare(prior, points[_NEXT], parameters)
+        objective += expect(data, parameters, statistics)
+        maximise(prior, statistics, points[_UPDATED])
+        converged = _choose_next(points, state, objective, tol)
+        history[index] = state[_OBJECTIVE]
+        if converged:
+            return True
+    return False
+
+
+@kernel
+def _choose_next(points: Floats, state: Floats, objective: float, tol: float) -> bool:
+    """Take in the pass just made at `points[_NEXT]`, and say whether the run has converged.
+
+    Passes come in threes (SQUAREM, Varadhan and Roland 2008). Two EM steps x0, x1, x2 give
+    r = x1 - x0, v = x2 - x1 - r and s = |r| / |v|. The third tries x0 + 2 s r + s^2 v, and
+    gives way to x2 if that is worse than x1.
+    """
+    passes = int(state[_PASSES])
+    state[_PASSES] += 1
+    phase, size = passes % 3, points.shape[1]
+    if phase == 2 and not objective >= state[_OBJECTIVE]:
+        state[_STEP_LIMIT] = max(1.0, state[_STEP] / 4)
+        _copy(points, _FALLBACK, _NEXT)
+        return False
+
+    state[_OBJECTIVE] = objective
+    _copy(points, _NEXT, _ACCEPTED)
+    _copy(points, _UPDATED, _NEXT)
+    if phase == 0:
+        _copy(points, _ACCEPTED, _ANCHOR)
+    elif phase == 1:
+        _copy(points, _UPDATED, _FALLBACK)
+        _extrapolate(points, state)
+    elif state[_STEP] == state[_STEP_LIMIT]:
+        state[_STEP_LIMIT] *= 4
+
+    settled = passes > 0
+    for i in range(size):
+        settled &= (
+            abs(points[_UPDATED, i] - points[_ACCEPTED, i]) <= _ROUNDING * points[_UPDATED, i]
+        )
+    if passes % _PASSES_PER_CHECK == 0:
+        settled |= objective - state[_CHECKED_OBJECTIVE] < tol
+        state[_CHECKED_OBJECTIVE] = objective
+    return settled and tol > 0
+
+
+@kernel
+def _extrapolate(points: Floats, state: Floats) -> None:
+    x0, x1, x2 = points[_ANCHOR], points[_ACCEPTED], points[_UPDATED]
+    speed = bend = 0.0
+    for i in range(len(x0)):
+        speed += (x1[i] - x0[i]) ** 2
+        bend += (x2[i] - 2 * x1[i] + x0[i]) ** 2
+    step = min(max(np.sqrt(speed / bend), 1.0), state[_STEP_LIMIT]) if bend > 0 else 1.0
+    state[_STEP] = step
+    for i in range(len(x0)):
+        r, v = x1[i] - x0[i], x2[i] - 2 * x1[i] + x0[i]
+        points[_NEXT, i] = x0[i] + 2 * step * r + step * step * v
+
+
+@kernel
+def _copy(points: Floats, source: int, target: int) -> None:
+    # A loop compiles several times faster than slice assignment.
+    for i in range(points.shape[1]):
+        points[target, i] = points[source, i]

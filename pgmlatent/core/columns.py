@@ -1,0 +1,63 @@
+"""Finding a DataFrame's columns and reading its weights. The DataFrame is never changed."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.errors import DataError, suggestion, warn
+
+
+class Columns:
+    """A table's columns, by their names as text."""
+
+    def __init__(self, data: pd.DataFrame) -> None:
+        if not isinstance(data, pd.DataFrame):
+            raise DataError(
+                f"data must be a pandas DataFrame; got {type(data).__name__}. "
+                "Read a file with pgl.read_table."
+            )
+        self.data = data
+        self._positions: dict[str, list[int]] = {}
+        for position, name in enumerate(data.columns):
+            self._positions.setdefault(str(name), []).append(position)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._positions
+
+    def position(self, name: str, remedy: str = "") -> int:
+        if name not in self:
+            hint = f"{suggestion(name, self._positions)} {remedy}".strip()
+            raise DataError(f"The table has no column {name!r}. {hint}")
+        if len(found := self._positions[name]) > 1:
+            raise DataError(f"The table has {len(found)} columns named {name!r}; rename one.")
+        return found[0]
+
+    def get(self, name: str, remedy: str = "") -> pd.Series:
+        return self.data.iloc[:, self.position(name, remedy)]
+
+    def weights(self, name: str | None) -> Floats:
+        """The number of cases in each row."""
+        if name is None:
+            return np.ones(len(self.data))
+        if not isinstance(name, str | int):
+            raise DataError("weights must be the name of a column of counts.")
+        column = self.get(str(name))
+        numbers = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float)
+        if len(bad := np.flatnonzero(~(np.isfinite(numbers) & (numbers >= 0)))):
+            raise DataError(
+                f"Weights are counts, zero or more, but column {name!r} has "
+                f"{plain(column.iloc[bad[0]])!r} in row {plain(column.index[bad[0]])!r}."
+            )
+        if (numbers % 1).any():
+            warn(
+                f"Column {name!r} has fractional weights. They are taken as numbers of cases, so "
+                "BIC and the evidence depend on their total."
+            )
+        return numbers
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as a Python one, which prints as users wrote it."""
+    return value.item() if isinstance(value, np.generic) else value

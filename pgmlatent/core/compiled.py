@@ -1,0 +1,53 @@
+"""How kernels are compiled, and how one is handed to a kernel of another file."""
+
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+from numba import types
+
+SECONDS_PER_CALL = 0.2
+"""The work that one kernel call aims at, so that progress shows and Ctrl-C works."""
+
+VECTOR = types.float64[::1]
+
+# Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
+_OPTIONS = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},
+}
+_compiling = threading.Lock()
+
+
+def kernel[F: Callable[..., Any]](function: F) -> F:
+    """Compile on first use: serial, cached on disk, and free of the interpreter's lock."""
+    return numba.njit(**_OPTIONS)(function)
+
+
+def interpreted[F: Callable[..., Any]](compiled: F) -> F:
+    """The same kernel with its outermost loop in Python, where it can be interrupted."""
+    return compiled.py_func  # type: ignore[attr-defined]
+
+
+def callback(result: Any, *arguments: Any) -> Any:
+    """The numba type of a kernel passed as an argument."""
+    return types.FunctionType(result(*arguments))
+
+
+def specialised(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+    """Compile `function` for these argument types, some of them a `callback`.
+
+    The kernels that it is given are called through pointers. So its cache entry serves them all,
+    and stays right when their files are edited.
+    """
+    with _compiling:
+        return _specialised(function, arguments)
+
+
+@cache
+def _specialised(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[..., Any]:
+    return numba.njit(arguments, **_OPTIONS)(function)

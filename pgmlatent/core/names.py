@@ -1,0 +1,20 @@
+"""The one rule for names that ArviZ or netCDF cannot hold."""
+
+import re
+from collections.abc import Iterable
+
+_RESERVED = ("chain", "draw", "sample", "row", "summary", "rows", ".")
+_FORBIDDEN = re.compile(r"/|::|[\x00-\x1f\x7f]")
+
+
+def escaped(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
+    """Slashes and control characters become `_`; then `_` is appended until a name is free."""
+    wanted, used = list(names), {*_RESERVED, *taken}
+    result = {name: name for name in wanted if name not in used and not _FORBIDDEN.search(name)}
+    used.update(result)
+    for name in sorted(set(wanted) - set(result)):
+        candidate = _FORBIDDEN.sub("_", name)
+        while candidate in used:
+            candidate += "_"
+        used.add(result.setdefault(name, candidate))
+    return result

@@ -1,0 +1,53 @@
+"""Checks of the options that many verbs share."""
+
+import math
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+
+import numpy as np
+
+from pgmlatent.core.errors import SpecError, suggestion
+
+type RandomSeed = int | np.random.SeedSequence | np.random.Generator | None
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise SpecError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+    return int(value)
+
+
+def positive_number(name: str, value: object, *, or_zero: bool = False) -> float:
+    number = float(value) if isinstance(value, Real) else math.nan
+    if not (math.isfinite(number) and (number > 0 or (or_zero and number == 0))):
+        wanted = "zero or a positive number" if or_zero else "a positive number"
+        raise SpecError(f"{name} must be {wanted}; got {value!r}.")
+    return number
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise SpecError(f"Unknown {name} {value!r}. {suggestion(value, choices)}")
+    return value
+
+
+def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    """One name or several, as a tuple."""
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        return (str(names),)
+    return tuple(str(name) for name in names)
+
+
+def seed_sequence(random_seed: RandomSeed) -> np.random.SeedSequence:
+    """A fresh sequence to spawn from: the same one for the same integer or sequence."""
+    if isinstance(random_seed, np.random.SeedSequence):
+        return np.random.SeedSequence(random_seed.entropy, spawn_key=random_seed.spawn_key)
+    if isinstance(random_seed, np.random.Generator):
+        return np.random.SeedSequence(int(random_seed.integers(2**63)))
+    if random_seed is None:
+        return np.random.SeedSequence()
+    return np.random.SeedSequence(whole_number("random_seed", random_seed, 0))
+
+
+def generator(random_seed: RandomSeed) -> np.random.Generator:
+    return np.random.default_rng(seed_sequence(random_seed))

@@ -1,0 +1,46 @@
+"""A progress bar that appears only once a call has proved slow."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    SpinnerColumn,
+    TextColumn,
+    TimeElapsedColumn,
+)
+
+_QUIET_SECONDS = 1.0
+
+
+@contextmanager
+def progress(title: str, total: int, *, show: bool) -> Iterator[Callable[[], None]]:
+    """Give a function to call after each of `total` tasks. The bar goes to standard error."""
+    console = Console(stderr=True) if show else None
+    if console is None or not (console.is_terminal or console.is_jupyter):
+        yield lambda: None
+        return
+    bar = Progress(
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+    )
+    task = bar.add_task(title, total=total)
+    delay = threading.Timer(_QUIET_SECONDS, bar.start)
+    delay.start()
+    try:
+        yield lambda: bar.advance(task)
+    finally:
+        delay.cancel()
+        delay.join()
+        if bar.live.is_started:
+            bar.stop()

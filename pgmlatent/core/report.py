@@ -1,0 +1,61 @@
+"""Text for people: a title, a table and notes, in a terminal or a notebook."""
+
+import html
+import textwrap
+from collections.abc import Sequence
+
+import pandas as pd
+
+
+class Report(str):
+    """A string that shows itself without quotes, and as HTML in a notebook."""
+
+    __slots__ = ("_html",)
+    _html: str
+
+    @classmethod
+    def of(
+        cls,
+        lines: Sequence[str],
+        table: pd.DataFrame | None = None,
+        notes: Sequence[str] = (),
+        *,
+        digits: int = 3,
+    ) -> "Report":
+        def number(value: float) -> str:
+            return f"{value:.{digits}f}"
+
+        text = ["\n".join(lines)]
+        markup = ["<p>" + "<br>".join(map(html.escape, lines)) + "</p>"]
+        if table is not None:
+            text.append(table.to_string(float_format=number, na_rep=""))
+            markup.append(table.to_html(float_format=number, na_rep=""))
+        if notes:
+            wrapped = (
+                textwrap.fill("Note: " + note, 100, subsequent_indent="  ") for note in notes
+            )
+            text.append("\n".join(wrapped))
+            markup += [f"<p>Note: {html.escape(note)}</p>" for note in notes]
+        report = cls("\n\n".join(text))
+        # The class keeps MathJax away from names that contain dollar signs.
+        report._html = f'<div class="tex2jax_ignore mathjax_ignore">{"".join(markup)}</div>'
+        return report
+
+    def __repr__(self) -> str:
+        return str.__str__(self)
+
+    def _repr_html_(self) -> str:
+        return self._html
+
+
+class Reported:
+    """A result that prints as its `_report`."""
+
+    def _report(self) -> Report:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return repr(self._report())
+
+    def _repr_html_(self) -> str:
+        return self._report()._repr_html_()

@@ -1,0 +1,1 @@
+"""Discrete Bayesian networks with hidden nodes and missing cells."""

@@ -1,0 +1,145 @@
+"""Dirichlet priors on the rows of the tables, and the M-steps of EM and variational EM.
+
+Both work on square roots, of probabilities and of counts, so that any extrapolation is valid.
+All vectors have shape (entries,).
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats, Integers
+from pgmlatent.core.compiled import kernel
+from pgmlatent.core.errors import SpecError
+from pgmlatent.discrete.layout import Layout
+
+type Concentration = float | Mapping[str, Any]
+
+UNSEEN = 1e-10
+"""A table row with fewer expected cases than this has met no data."""
+
+# Smaller probabilities would soon be subnormal numbers, on which arithmetic is slow.
+_NEGLIGIBLE = 1e-150
+
+
+class Prior(NamedTuple):
+    """`log_constant` is the sum over rows of log B(alpha). EM adds `pseudocounts` to the counts."""
+
+    concentrations: Floats
+    pseudocounts: Floats
+    row_bounds: Integers
+    log_constant: float
+
+
+def dirichlet_prior(layout: Layout, concentration: Concentration) -> Prior:
+    flat = np.ones(layout.n_entries)
+    if not isinstance(concentration, Mapping):
+        flat *= concentration
+    else:
+        for node in concentration.keys() & layout.spans.keys():
+            given, table = layout.aligned(node, concentration[node]), layout.table(flat, node)
+            if given.shape not in ((), table.shape[-1:], table.shape):
+                raise SpecError(
+                    f"The concentration of {node!r} has shape {given.shape}. Give one number, "
+                    f"one per state {table.shape[-1:]}, or one per entry {table.shape}."
+                )
+            table[...] = given
+    return Prior(flat, np.zeros_like(flat), layout.row_bounds, log_beta(flat, layout.row_bounds))
+
+
+def log_marginal(prior: Prior, counts: Floats) -> float:
+    """The Dirichlet-multinomial log probability of ordered cases with these counts."""
+    return log_beta(prior.concentrations + counts, prior.row_bounds) - prior.log_constant
+
+
+def draw_tables(layout: Layout, concentrations: Floats, rng: np.random.Generator, n: int) -> Floats:
+    """Shape (n, entries). Gamma(a) is Gamma(a + 1) U^(1/a), whose logarithm cannot underflow."""
+    shape = (n, len(concentrations))
+    logs = np.log(rng.standard_gamma(concentrations + 1, shape))
+    logs -= rng.standard_exponential(shape) / concentrations
+    peaks = np.maximum.reduceat(logs, layout.row_bounds[:-1], axis=1)
+    return layout.normalised(np.exp(logs - np.repeat(peaks, np.diff(layout.row_bounds), axis=1)))
+
+
+@kernel
+def log_beta(concentrations: Floats, row_bounds: Integers) -> float:
+    """The sum over rows of sum_k lgamma(a_k) - lgamma(sum_k a_k)."""
+    result = 0.0
+    for row in range(len(row_bounds) - 1):
+        total = 0.0
+        for i in range(row_bounds[row], row_bounds[row + 1]):
+            result += math.lgamma(concentrations[i])
+            total += concentrations[i]
+        result -= math.lgamma(total)
+    return result
+
+
+@kernel
+def tables_at(prior: Prior, point: Floats, tables: Floats) -> float:
+    """Set t = x^2 / sum of its row; return the log prior sum pseudocounts log t."""
+    bounds, log_prior = prior.row_bounds, 0.0
+    for row in range(len(bounds) - 1):
+        total = 0.0
+        for i in range(bounds[row], bounds[row + 1]):
+            total += point[i] ** 2
+        for i in range(bounds[row], bounds[row + 1]):
+            tables[i] = point[i] ** 2 / total
+            if prior.pseudocounts[i] > 0:
+                log_prior += prior.pseudocounts[i] * np.log(tables[i])
+    return log_prior
+
+
+@kernel
+def maximise_tables(prior: Prior, counts: Floats, point: Floats) -> None:
+    """Set t in proportion to counts + pseudocounts, or to the prior mean if those are all zero."""
+    bounds = prior.row_bounds
+    for row in range(len(bounds) - 1):
+        total = strength = 0.0
+        for i in range(bounds[row], bounds[row + 1]):
+            total += counts[i] + prior.pseudocounts[i]
+            strength += prior.concentrations[i]
+        for i in range(bounds[row], bounds[row + 1]):
+            if total < UNSEEN:
+                share = prior.concentrations[i] / strength
+            else:
+                share = (counts[i] + prior.pseudocounts[i]) / total
+            point[i] = np.sqrt(share) if share > _NEGLIGIBLE else 0.0
+
+
+@kernel
+def variational_tables_at(prior: Prior, point: Floats, tables: Floats) -> float:
+    """With q = Dirichlet(alpha + x^2), set t = exp(E_q log t); return -KL(q || prior)."""
+    bounds, divergence = prior.row_bounds, prior.log_constant
+    for row in range(len(bounds) - 1):
+        total = 0.0
+        for i in range(bounds[row], bounds[row + 1]):
+            total += prior.concentrations[i] + point[i] ** 2
+        divergence += math.lgamma(total)
+        normaliser = _digamma(total)
+        for i in range(bounds[row], bounds[row + 1]):
+            count = point[i] ** 2
+            mean_log = _digamma(prior.concentrations[i] + count) - normaliser
+            tables[i] = np.exp(mean_log)
+            divergence += count * mean_log - math.lgamma(prior.concentrations[i] + count)
+    return -divergence
+
+
+@kernel
+def maximise_variational(prior: Prior, counts: Floats, point: Floats) -> None:
+    """Set q = Dirichlet(alpha + counts)."""
+    for i in range(len(point)):
+        point[i] = np.sqrt(counts[i])
+
+
+@kernel
+def _digamma(x: float) -> float:
+    """By psi(x) = psi(x + 1) - 1/x up to 10, then the asymptotic series; good to 1e-15."""
+    shift = 0.0
+    while x < 10.0:
+        shift += 1.0 / x
+        x += 1.0
+    u = 1.0 / (x * x)
+    series = 1 / 252 - u * (1 / 240 - u * (1 / 132 - u * 691 / 32760))
+    return float(np.log(x) - 0.5 / x - u * (1 / 12 - u * (1 / 120 - u * series)) - shift)

@@ -1,0 +1,82 @@
+"""From an optimum to the labelled result that users get, with its doubts."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.restarts import Optimum, Search
+from pgmlatent.core.results import Fit, FittedModel, VariationalFit
+from pgmlatent.discrete import diagnostics
+from pgmlatent.discrete.layout import Layout
+from pgmlatent.discrete.learning import Learner
+
+
+def fit[M: FittedModel](
+    model_with: Callable[[Layout, Floats], M],
+    learner: Learner,
+    search: Search,
+    seed: np.random.SeedSequence,
+    estimate: str,
+    init: Floats | None,
+) -> tuple[Fit[M], list[str]]:
+    layout, found = learner.layout, learner.point_estimate(search, seed, estimate, init)
+    doubts = _doubts(learner, found.optimum, found.tables, found.counts)
+    result = Fit(
+        model=model_with(layout, found.tables),
+        parameters=layout.frame(estimate=found.tables, count=found.counts),
+        log_likelihood=found.log_likelihood,
+        notes=(*doubts, *diagnostics.remarks(learner, found.counts)),
+        estimate=estimate,
+        **_common(learner, found.optimum),
+    )
+    return result, doubts
+
+
+def fit_variational[M: FittedModel](
+    model_with: Callable[[Layout, Floats], M],
+    learner: Learner,
+    search: Search,
+    seed: np.random.SeedSequence,
+    init: Floats | None,
+) -> tuple[VariationalFit[M], list[str]]:
+    layout = learner.layout
+    if init is None:
+        optimum = learner.variational(search, seed, learner.point_estimate(search, seed).tables)
+    else:
+        learner.engine.require_possible(init)
+        optimum = learner.variational(search, seed, init, alone=True)
+    counts = optimum.best.point**2
+    concentrations = learner.prior.concentrations + counts
+    mean = layout.normalised(concentrations)
+    deviation = np.sqrt(mean * (1 - mean) / (layout.row_sums(concentrations) + 1))
+    doubts = _doubts(learner, optimum, mean, counts)
+    result = VariationalFit(
+        model=model_with(layout, mean),
+        parameters=layout.frame(estimate=mean, std_error=deviation, concentration=concentrations),
+        log_likelihood=learner.engine.expected_counts(mean)[0],
+        notes=(*doubts, *diagnostics.remarks(learner, counts)),
+        bound=optimum.best.objective,
+        **_common(learner, optimum),
+    )
+    return result, doubts
+
+
+def _doubts(learner: Learner, optimum: Optimum, tables: Floats, counts: Floats) -> list[str]:
+    return [
+        *diagnostics.unlearnable_nodes(learner),
+        *diagnostics.unidentified(learner),
+        *diagnostics.redundant_classes(learner, tables, counts),
+        *optimum.doubts,
+    ]
+
+
+def _common(learner: Learner, optimum: Optimum) -> dict[str, Any]:
+    return {
+        "n_parameters": learner.n_parameters,
+        "n_rows": learner.cases.n_rows,
+        "history": optimum.best.history,
+        "converged": optimum.best.converged,
+        "restart_values": optimum.values,
+    }

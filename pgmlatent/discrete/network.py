@@ -1,0 +1,338 @@
+"""`DiscreteNetwork`: the public verbs of the discrete family."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.errors import SpecError, warn
+from pgmlatent.core.options import RandomSeed, generator, one_of, seed_sequence, whole_number
+from pgmlatent.core.parallel import Workers
+from pgmlatent.core.restarts import DEFAULT_MAX_ITER, DEFAULT_TOL, Search
+from pgmlatent.core.results import Fit, VariationalFit
+from pgmlatent.discrete import fitting, specs, traces
+from pgmlatent.discrete.cases import encode
+from pgmlatent.discrete.dirichlet import Concentration, draw_tables
+from pgmlatent.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
+from pgmlatent.discrete.layout import Layout, layout_of_tables
+from pgmlatent.discrete.learning import Learner
+from pgmlatent.discrete.prediction import Predictor, state_code
+from pgmlatent.discrete.scorer import DiscreteScorer
+from pgmlatent.evidence.result import Evidence
+from pgmlatent.evidence.scoring import Settings, estimate
+from pgmlatent.graph import Graph, as_graph
+from pgmlatent.graph.graph import known_nodes, with_node_attributes
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+type Start = DiscreteNetwork | Fit[DiscreteNetwork] | VariationalFit[DiscreteNetwork] | None
+
+
+class DiscreteNetwork:
+    """A Bayesian network of discrete nodes, any of which may be hidden or partly missing.
+
+    Every row of every table has a Dirichlet prior. `concentration` is one number, or maps nodes
+    to a number, one per state, or one per entry; nodes left out get 1. `tables` maps each node
+    to its probabilities, with axes (*parents, node). `max_tree_size` limits exact inference.
+
+    >>> net = DiscreteNetwork('rain [states="no|yes"]; wet [states="no|yes"]; rain -> wet',
+    ...     tables={"rain": [0.8, 0.2], "wet": [[0.9, 0.1], [0.1, 0.9]]})
+    >>> net.query("rain", given={"wet": "yes"}).values.round(3)
+    array([0.308, 0.692])
+    """
+
+    def __init__(
+        self,
+        graph: Graph | str,
+        *,
+        concentration: Concentration = 1.0,
+        tables: Mapping[str, Any] | None = None,
+        max_tree_size: int = DEFAULT_MAX_TREE_SIZE,
+    ) -> None:
+        self._graph = specs.checked_graph(as_graph(graph))
+        self._concentration = specs.checked_concentration(self._graph, concentration)
+        self._max_tree_size = whole_number("max_tree_size", max_tree_size)
+        self._parameters: tuple[Layout, Floats] | None = None
+        if tables is not None:
+            layout = layout_of_tables(self._graph, tables)
+            self._parameters = layout, layout.flatten(tables)
+
+    @property
+    def graph(self) -> Graph:
+        """The structure. Once there are parameters, it names every node's states."""
+        return self._parameters[0].graph if self._parameters else self._graph
+
+    @property
+    def concentration(self) -> Concentration:
+        return copy.deepcopy(self._concentration)
+
+    @property
+    def max_tree_size(self) -> int:
+        return self._max_tree_size
+
+    @property
+    def states(self) -> Mapping[str, tuple[str, ...]]:
+        """Each node's states, in order."""
+        return MappingProxyType(self._require_parameters()[0].states)
+
+    @property
+    def tables(self) -> Mapping[str, "xr.DataArray"]:
+        """P(node | parents), with dims (*parents, node), for every node but the covariates."""
+        return specs.Tables(*self._require_parameters())
+
+    def hide(self, *nodes: str) -> "DiscreteNetwork":
+        """The same network with these nodes latent, so that their columns are ignored."""
+        changes = {node: {"latent": True} for node in known_nodes(self.graph, nodes)}
+        hidden = copy.copy(self)
+        hidden._graph = with_node_attributes(self.graph, changes)
+        if self._parameters:
+            layout, flat = self._parameters
+            hidden._parameters = Layout(hidden._graph, layout.states), flat
+        return hidden
+
+    def do(self, interventions: Mapping[str, Any]) -> "DiscreteNetwork":
+        """The network in which these nodes are cut from their parents and set to these states."""
+        layout, tables, graph = self._require_parameters()[0], dict(self.tables), self.graph
+        nodes = known_nodes(graph, interventions)
+        for node, value in zip(nodes, interventions.values(), strict=True):
+            tables[node] = np.eye(len(layout.states[node]))[state_code(layout, node, value)]
+        graph = graph.with_edges(remove=[edge for edge in graph.directed if edge[1] in nodes])
+        graph = with_node_attributes(graph, {node: {"covariate": False} for node in nodes})
+        concentration = self._concentration
+        if isinstance(concentration, Mapping):
+            concentration = {n: value for n, value in concentration.items() if n not in nodes}
+        return DiscreteNetwork(
+            graph, concentration=concentration, tables=tables, max_tree_size=self._max_tree_size
+        )
+
+    def fit(
+        self,
+        data: pd.DataFrame,
+        *,
+        weights: str | None = None,
+        estimate: str = "ml",
+        init: Start = None,
+        restarts: int | None = None,
+        max_iter: int = DEFAULT_MAX_ITER,
+        tol: float = DEFAULT_TOL,
+        random_seed: RandomSeed = None,
+        cores: int | None = None,
+        progressbar: bool = True,
+    ) -> "Fit[DiscreteNetwork]":
+        """Find the tables of maximum likelihood ("ml") or the posterior mode ("map"), by EM.
+
+        A run ends when six passes gain less than `tol` nats. There are 40 restarts if a node is
+        hidden, and fewer otherwise. With `init`, the first starts from its tables, and there are
+        no others unless `restarts` asks for them.
+        """
+        one_of("estimate", estimate, ("ml", "map"))
+        search = Search(restarts, max_iter, tol, Workers(cores, progressbar))
+        learner, start = self._learner_and_start(data, weights, init)
+        seed = seed_sequence(random_seed)
+        fit, doubts = fitting.fit(self._with, learner, search, seed, estimate, start)
+        warn(*doubts)
+        return fit
+
+    def fit_variational(
+        self,
+        data: pd.DataFrame,
+        *,
+        weights: str | None = None,
+        init: Start = None,
+        restarts: int | None = None,
+        max_iter: int = DEFAULT_MAX_ITER,
+        tol: float = DEFAULT_TOL,
+        random_seed: RandomSeed = None,
+        cores: int | None = None,
+        progressbar: bool = True,
+    ) -> "VariationalFit[DiscreteNetwork]":
+        """Approximate the posterior by independent Dirichlets, and bound the evidence.
+
+        It starts from the EM solution and from `restarts` random points, or else from `init`.
+        """
+        search = Search(restarts, max_iter, tol, Workers(cores, progressbar))
+        learner, start = self._learner_and_start(data, weights, init)
+        seed = seed_sequence(random_seed)
+        fit, doubts = fitting.fit_variational(self._with, learner, search, seed, start)
+        warn(*doubts)
+        return fit
+
+    def evidence(
+        self,
+        data: pd.DataFrame,
+        *,
+        method: str = "auto",
+        weights: str | None = None,
+        **options: Any,
+    ) -> Evidence:
+        """The log marginal likelihood of the rows, in their order.
+
+        The options are `target_error`, `restarts`, `max_iter`, `tol`, `random_seed`, `cores`
+        and `progressbar`.
+        """
+        return estimate(self._scorer(data, weights, Settings.of(options)), method)
+
+    def log_likelihood(self, data: pd.DataFrame, *, posterior: Any = None) -> pd.Series:
+        """log p(row), given any covariates. A row with no values has 0."""
+        return self._predictor(posterior).log_likelihood(data)
+
+    def predict(self, data: pd.DataFrame, node: str, *, posterior: Any = None) -> pd.DataFrame:
+        """The probability of each of the node's states, given each row's other cells."""
+        return self._predictor(posterior).predict(data, node)
+
+    def query(
+        self,
+        nodes: str | Iterable[str],
+        given: Mapping[str, Any] | None = None,
+        *,
+        posterior: Any = None,
+    ) -> "xr.DataArray":
+        """The joint distribution of `nodes`, given the states of some others."""
+        return self._predictor(posterior).query(known_nodes(self._graph, nodes), given or {})
+
+    def expected_counts(
+        self,
+        data: pd.DataFrame,
+        nodes: str | Iterable[str],
+        *,
+        weights: str | None = None,
+        posterior: Any = None,
+    ) -> "xr.DataArray":
+        """The expected number of cases with each combination of these nodes' states."""
+        names = known_nodes(self._graph, nodes)
+        return self._predictor(posterior).expected_counts(data, names, weights)
+
+    def impute(
+        self,
+        data: pd.DataFrame,
+        draws: int | None = None,
+        *,
+        latent: bool = False,
+        posterior: Any = None,
+        random_seed: RandomSeed = None,
+    ) -> pd.DataFrame:
+        """A copy of `data` with the blanks in the model's columns filled in.
+
+        Each row gets its most probable completion, jointly with the hidden nodes, whose columns
+        `latent=True` adds. With `draws`, that many random completions are stacked under an outer
+        index level named "draw".
+        """
+        count = None if draws is None else whole_number("draws", draws)
+        return self._predictor(posterior).impute(data, count, latent, generator(random_seed))
+
+    def simulate(
+        self,
+        n: int,
+        *,
+        covariates: pd.DataFrame | None = None,
+        posterior: Any = None,
+        random_seed: RandomSeed = None,
+    ) -> pd.DataFrame:
+        """`n` rows with a categorical column for every node, latent ones too."""
+        count = whole_number("n", n, 0)
+        return self._predictor(posterior).simulate(count, covariates, generator(random_seed))
+
+    def __repr__(self) -> str:
+        state = "with" if self._parameters else "without"
+        return f"DiscreteNetwork, {state} parameters: {self.graph}"
+
+    def _require_parameters(self) -> tuple[Layout, Floats]:
+        if self._parameters is None:
+            raise SpecError(
+                "This network has no parameters yet. Use the model of a fit, as in "
+                "net.fit(data).model, or pass tables= or posterior=."
+            )
+        return self._parameters
+
+    def _with(self, layout: Layout, flat: Floats) -> Self:
+        fitted = copy.copy(self)
+        fitted._parameters = layout, flat
+        return fitted
+
+    def _predictor(self, posterior: Any) -> Predictor:
+        if posterior is None:
+            layout, flat = self._require_parameters()
+            return Predictor(layout, flat[None], self._max_tree_size)
+        layout, draws, steps = traces.read_draws(self.graph, posterior)
+        return Predictor(layout, draws.reshape(-1, layout.n_entries), self._max_tree_size, steps)
+
+    def _learner(
+        self,
+        data: pd.DataFrame,
+        weights: str | None,
+        known: Mapping[str, tuple[str, ...]] | None = None,
+    ) -> Learner:
+        cases = encode(self.graph, data, weights, known=known)
+        return Learner(cases, self._concentration, self._max_tree_size)
+
+    def _learner_and_start(
+        self, data: pd.DataFrame, weights: str | None, init: Start
+    ) -> tuple[Learner, Floats | None]:
+        if init is None:
+            return self._learner(data, weights), None
+        source = getattr(init, "model", init)
+        if not isinstance(source, DiscreteNetwork):
+            raise SpecError("init must be a DiscreteNetwork with parameters, or a fit of one.")
+        learner = self._learner(data, weights, source.states)
+        return learner, specs.converted(*source._require_parameters(), learner.layout)
+
+    def _scorer(
+        self, data: pd.DataFrame, weights: str | None, settings: Settings
+    ) -> DiscreteScorer:
+        return DiscreteScorer(self._learner(data, weights), settings)
+
+    def _plot_parameters(self) -> "Figure":
+        from pgmlatent.discrete.plots import plot_tables
+
+        return plot_tables(*self._require_parameters())
+
+    def _draw_variational(
+        self, parameters: pd.DataFrame, draws: int, rng: np.random.Generator
+    ) -> "xr.DataTree":
+        import xarray as xr
+
+        layout = self._require_parameters()[0]
+        tables = draw_tables(layout, parameters["concentration"].to_numpy(), rng, draws)
+        return xr.DataTree.from_dict({"posterior": traces.labelled_draws(layout, tables[None])})
+
+    def _to_record(self) -> tuple[dict[str, Any], dict[str, Floats]]:
+        layout, flat = self._require_parameters()
+        concentration = self._concentration
+        if isinstance(concentration, Mapping):
+            concentration = {n: layout.aligned(n, a).tolist() for n, a in concentration.items()}
+        settings = {
+            "graph": str(self.graph),
+            "concentration": concentration,
+            "max_tree_size": self._max_tree_size,
+        }
+        return settings, {"tables": flat}
+
+    @classmethod
+    def _from_record(cls, settings: dict[str, Any], arrays: dict[str, Floats]) -> Self:
+        network = cls(**settings)
+        layout = specs.declared_layout(network.graph)
+        tables = {node: layout.table(arrays["tables"], node) for node in layout.scored}
+        return network._with(layout, layout.flatten(tables))
+
+
+def latent_class(
+    items: Iterable[str],
+    n_classes: int = 2,
+    *,
+    covariates: Iterable[str] = (),
+    name: str = "latent_class",
+    concentration: Concentration = 1.0,
+) -> DiscreteNetwork:
+    """Items that are independent given a hidden class, whose shares depend on the covariates.
+
+    >>> latent_class(["A", "B", "C"], n_classes=3).graph.directed[0]
+    ('latent_class', 'A')
+    """
+    graph = specs.latent_class_graph(items, n_classes, covariates, name)
+    return DiscreteNetwork(graph, concentration=concentration)

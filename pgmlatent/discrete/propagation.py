@@ -1,0 +1,222 @@
+"""The likelihood kernel: messages up a junction tree, and expected counts back down.
+
+A stage runs on a block of patterns at once. `slots` (slots, lanes) holds every entry of its
+messages, with patterns on the innermost, vectorised axis. Slots 0 and 1 are ones, then come the
+inputs, then the results of
+
+    slots[out] += values[table] * slots[left] * slots[right]
+
+The backward pass differentiates that, so it never divides by an entry that may be zero.
+
+No value exceeds one. So if a row's probability is above `_TINY`, anything that underflowed on
+the way was negligible; if it is not, the pass is repeated in logarithms.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats, Integers
+from pgmlatent.core.compiled import kernel
+
+FORWARD, ROOT, BACKWARD = range(3)
+FIRST_INPUT = 2
+LINEAR, LOG_SUM, LOG_MAX = range(3)
+
+_TINY = 1e-270
+
+
+class Circuit(NamedTuple):
+    """A junction tree bound to rows.
+
+    `values` is the flat tables, then `constants`, then each stage's result for each pattern.
+
+    stages: (stages, 8) first input, end of the inputs with a gradient, end of all inputs, first
+        product, end of products, first slot of the result, end of slots, result's start in `values`
+    inputs: (inputs, 2) i and offset: pattern p reads values[slices[i + p] + offset]
+    products: (products, 4) out, left, right, table; those with the same `out` are adjacent
+    blocks: (blocks, 4) stage, first pattern, number of patterns, direction
+    parts: bounds of runs of blocks that are short enough for one call
+    shape: the numbers of values, slots and lanes
+    weights: (distinct rows,) their numbers of cases
+    """
+
+    stages: Integers
+    inputs: Integers
+    slices: Integers
+    products: Integers
+    blocks: Integers
+    parts: Integers
+    shape: Integers
+    constants: Floats
+    weights: Floats
+
+
+@kernel
+def expected_counts(circuit: Circuit, tables: Floats, counts: Floats) -> float:
+    """Return sum_r w_r log p(row r), and fill `counts` with its gradient in the log tables.
+
+    tables, counts: (entries,)
+    """
+    values, slots = scratch(circuit)
+    total = np.nan
+    for mode in (LINEAR, LOG_SUM):
+        load_tables(circuit, tables, values, mode)
+        total = 0.0
+        for part in range(len(circuit.parts) - 1):
+            total += run_part(circuit, part, values, slots, mode, True)
+        if not np.isnan(total):
+            _read_counts(values, counts, mode)
+            break
+    return total
+
+
+@kernel
+def scratch(circuit: Circuit) -> tuple[Floats, Floats]:
+    """Room for `values` and `slots`, each with its derivatives beside it on the first axis."""
+    n_values, n_slots, lanes = circuit.shape[0], circuit.shape[1], circuit.shape[2]
+    return np.empty((2, n_values)), np.empty((2, n_slots, lanes))
+
+
+@kernel
+def load_tables(circuit: Circuit, tables: Floats, values: Floats, mode: int) -> None:
+    """Start a pass."""
+    n_entries = len(tables)
+    for i in range(n_entries + len(circuit.constants)):
+        value = tables[i] if i < n_entries else circuit.constants[i - n_entries]
+        values[0, i] = value if mode == LINEAR else np.log(value)
+    for i in range(values.shape[1]):
+        values[1, i] = 0.0
+
+
+@kernel
+def _read_counts(values: Floats, counts: Floats, mode: int) -> None:
+    for i in range(len(counts)):
+        counts[i] = values[1, i] * values[0, i] if mode == LINEAR else values[1, i]
+
+
+@kernel
+def run_part(
+    circuit: Circuit, part: int, values: Floats, slots: Floats, mode: int, gradient: bool
+) -> float:
+    """Run some blocks; return their rows' weighted log-likelihood, or NaN if one underflowed.
+
+    Each distinct row's log-likelihood is left at the end of `values[0]`.
+    """
+    total = 0.0
+    value, slope, slot, slot_slope = values[0], values[1], slots[0], slots[1]
+    for block in range(circuit.parts[part], circuit.parts[part + 1]):
+        stage = circuit.stages[circuit.blocks[block, 0]]
+        first, n, direction = circuit.blocks[block, 1:]
+        if direction == BACKWARD and not gradient:
+            break
+        forward(circuit, stage, first, n, value, slot, mode)
+        result, size = stage[5], stage[6] - stage[5]
+        stored = stage[7] + first * size
+        if direction == FORWARD:
+            for lane in range(n):
+                for entry in range(size):
+                    value[np.uint64(stored + lane * size + entry)] = slot[result + entry, lane]
+            continue
+        for lane in range(n):
+            if direction == ROOT:
+                p, weight = slot[result, lane], circuit.weights[first + lane]
+                if mode == LINEAR and not p > _TINY:
+                    return np.nan
+                value[stored + lane] = np.log(p) if mode == LINEAR else p
+                total += weight * value[stored + lane]
+                slot_slope[result, lane] = weight / p if mode == LINEAR else weight
+            else:
+                for entry in range(size):
+                    slot_slope[result + entry, lane] = slope[
+                        np.uint64(stored + lane * size + entry)
+                    ]
+        if gradient:
+            _backward(circuit, stage, first, n, value, slope, slot, slot_slope, mode)
+    return total
+
+
+@kernel
+def forward(
+    circuit: Circuit, stage: Integers, first: int, n: int, value: Floats, slot: Floats, mode: int
+) -> None:
+    """Fill the slots of one stage for patterns `first` to `first + n`."""
+    inputs, slices, products = circuit.inputs, circuit.slices, circuit.products
+    for lane in range(n):
+        slot[0, lane] = slot[1, lane] = 1.0 if mode == LINEAR else 0.0
+    for i in range(stage[0], stage[2]):
+        target = np.uint64(FIRST_INPUT + i - stage[0])
+        start, offset = np.uint64(inputs[i, 0] + first), np.uint64(inputs[i, 1])
+        for lane in range(n):
+            slot[target, lane] = value[slices[start + np.uint64(lane)] + offset]
+
+    previous = 0
+    for i in range(stage[3], stage[4]):
+        out, left, right = products[i, 0], products[i, 1], products[i, 2]
+        table = value[products[i, 3]]
+        if mode != LINEAR:
+            for lane in range(n):
+                term = table + slot[left, lane] + slot[right, lane]
+                slot[out, lane] = (
+                    _add_logs(slot[out, lane], term, mode) if out == previous else term
+                )
+        elif out == previous:
+            for lane in range(n):
+                slot[out, lane] += table * slot[left, lane] * slot[right, lane]
+        else:
+            for lane in range(n):
+                slot[out, lane] = table * slot[left, lane] * slot[right, lane]
+        previous = out
+
+
+@kernel
+def _add_logs(a: float, b: float, mode: int) -> float:
+    high, low = max(a, b), min(a, b)
+    if mode == LOG_MAX or not low - high > -40.0:
+        return high
+    return high + np.log1p(np.exp(low - high))
+
+
+@kernel
+def _backward(
+    circuit: Circuit,
+    stage: Integers,
+    first: int,
+    n: int,
+    value: Floats,
+    slope: Floats,
+    slot: Floats,
+    slot_slope: Floats,
+    mode: int,
+) -> None:
+    """Carry the derivatives of a stage's result back to its tables and inputs."""
+    inputs, slices, products = circuit.inputs, circuit.slices, circuit.products
+    flat = slot_slope.ravel()
+    for i in range(stage[5] * slot_slope.shape[1]):
+        flat[i] = 0.0
+    for i in range(stage[4] - 1, stage[3] - 1, -1):
+        out, left, right = products[i, 0], products[i, 1], products[i, 2]
+        table, total = value[products[i, 3]], 0.0
+        if mode == LINEAR:
+            for lane in range(n):
+                above, a, b = slot_slope[out, lane], slot[left, lane], slot[right, lane]
+                slot_slope[left, lane] += table * above * b
+                slot_slope[right, lane] += table * above * a
+                total += above * a * b
+        else:
+            for lane in range(n):
+                term = table + slot[left, lane] + slot[right, lane]
+                if term > -np.inf and slot_slope[out, lane] != 0:
+                    share = slot_slope[out, lane]
+                    if term != slot[out, lane]:
+                        share *= np.exp(term - slot[out, lane])
+                    slot_slope[left, lane] += share
+                    slot_slope[right, lane] += share
+                    total += share
+        slope[products[i, 3]] += total
+
+    for i in range(stage[0], stage[1]):
+        source = np.uint64(FIRST_INPUT + i - stage[0])
+        start, offset = np.uint64(inputs[i, 0] + first), np.uint64(inputs[i, 1])
+        for lane in range(n):
+            slope[slices[start + np.uint64(lane)] + offset] += slot_slope[source, lane]

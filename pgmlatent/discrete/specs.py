@@ -1,0 +1,114 @@
+"""Checking and converting what users give a discrete network."""
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.errors import SpecError, listed
+from pgmlatent.core.options import as_names, positive_number, whole_number
+from pgmlatent.discrete.dirichlet import Concentration
+from pgmlatent.discrete.layout import Layout, declared_states
+from pgmlatent.graph import Graph
+from pgmlatent.graph.graph import known_nodes
+from pgmlatent.graph.spec import Key, Spec, describe
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_GAUSSIAN = {"variance", "intercept", "beta", "covariance"}
+
+
+def checked_graph(graph: Graph) -> Graph:
+    for a, b in graph.bidirected:
+        raise SpecError(
+            f"A discrete network has no bidirected edges, such as {a} <-> {b}. Write the common "
+            f"cause as a latent node (U [latent]; U -> {{{a} {b}}}), or mark the nodes [ordinal] "
+            "in a Gaussian network."
+        )
+    for a, b in graph.undirected:
+        raise SpecError(f"A discrete network needs a direction for every edge, and for {a} -- {b}.")
+    if len(graph.nodes) == len(graph.covariates):
+        raise SpecError("The graph has no node to model.")
+    for node in graph.covariates:
+        if parents := graph.parents(node):
+            raise SpecError(
+                f"Covariate {node!r} is conditioned on, so it cannot depend on {listed(parents)}. "
+                "Remove that edge, or [covariate]."
+            )
+    for key, attributes in graph.attributes.items():
+        foreign = _GAUSSIAN | {"label"} if isinstance(key, tuple) else _GAUSSIAN
+        if found := foreign.intersection(attributes):
+            raise SpecError(
+                f"{listed(sorted(found))} on {describe(key)} has no meaning in a discrete "
+                "network. Remove it."
+            )
+    return graph
+
+
+def checked_concentration(graph: Graph, concentration: Concentration) -> Concentration:
+    if not isinstance(concentration, Mapping):
+        return positive_number("concentration", concentration)
+    for node, value in zip(known_nodes(graph, concentration), concentration.values(), strict=True):
+        if node in graph.covariates:
+            raise SpecError(f"Covariate {node!r} has no table, so it takes no concentration.")
+        for number in np.asarray(value, dtype=object).flat:
+            positive_number(f"The concentration of {node!r}", number)
+    return copy.deepcopy(dict(concentration))
+
+
+def latent_class_graph(
+    items: Iterable[str], n_classes: int, covariates: Iterable[str], name: str
+) -> Graph:
+    children, parents = as_names(items), as_names(covariates)
+    nodes = [name, *children, *parents]
+    if not children:
+        raise SpecError("A latent class model needs at least one item.")
+    if len(set(nodes)) < len(nodes):
+        repeated = next(node for node in nodes if nodes.count(node) > 1)
+        raise SpecError(f"{repeated!r} is named twice among the items, covariates and name=.")
+    attributes: dict[Key, dict[str, Any]] = {parent: {"covariate": True} for parent in parents}
+    attributes[name] = {"latent": True, "states": whole_number("n_classes", n_classes)}
+    edges = [(name, "->", child) for child in children] + [(p, "->", name) for p in parents]
+    return Graph(Spec.of(nodes, edges, attributes))
+
+
+def declared_layout(graph: Graph) -> Layout:
+    """The layout of a graph that names all of its states."""
+    states = {}
+    for node in graph.nodes:
+        if not isinstance(declared := declared_states(graph, node), tuple):
+            raise SpecError(f"The states of {node!r} are not named.")
+        states[node] = declared
+    return Layout(graph, states)
+
+
+def converted(source: Layout, flat: Floats, target: Layout) -> Floats:
+    """Tables for another layout of the same families, matched by label."""
+    if absent := [node for node in target.scored if node not in source.spans]:
+        raise SpecError(f"init has no table for {listed(absent)}.")
+    if source.graph is target.structure:
+        return flat
+    return target.flatten(Tables(source, flat))
+
+
+class Tables(Mapping[str, "xr.DataArray"]):
+    """Labelled copies of a network's tables, made as they are asked for."""
+
+    def __init__(self, layout: Layout, flat: Floats) -> None:
+        self._layout, self._flat = layout, flat
+
+    def __getitem__(self, node: str) -> "xr.DataArray":
+        values = self._layout.table(self._flat, node).copy()
+        return self._layout.labelled(values, self._layout.family(node), f"p_{node}")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._layout.scored)
+
+    def __len__(self) -> int:
+        return len(self._layout.scored)
+
+    def __repr__(self) -> str:
+        return repr(self._layout.frame(probability=self._flat))

@@ -1,0 +1,1 @@
+"""Marginal likelihoods, for any family, and the comparison of models by them."""

@@ -1,0 +1,117 @@
+"""What a family provides so that its models can be scored, and the options of scoring."""
+
+import time
+import zlib
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from pgmlatent.core.errors import warn
+from pgmlatent.core.options import one_of, positive_number, seed_sequence
+from pgmlatent.core.parallel import Workers
+from pgmlatent.core.restarts import DEFAULT_MAX_ITER, DEFAULT_TOL, Search
+from pgmlatent.evidence.result import Evidence
+
+type Cells = Mapping[str, Hashable]
+"""For each column that a model scores, its type and its states."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """One method's answer. Any of `doubts` makes it unreliable; `notes` do not."""
+
+    value: float
+    kind: str
+    std_error: float = 0.0
+    doubts: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `evidence` and `compare`. A method ignores those that it has no use for."""
+
+    target_error: float = 0.25
+    restarts: int | None = None
+    max_iter: int = DEFAULT_MAX_ITER
+    tol: float = DEFAULT_TOL
+    random_seed: np.random.SeedSequence = field(default_factory=np.random.SeedSequence)
+    cores: int | None = None
+    progressbar: bool = True
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Settings":
+        for name in options:
+            one_of("option", name, [known.name for known in fields(cls)])
+        return cls(**{**options, "random_seed": seed_sequence(options.get("random_seed"))})
+
+    def __post_init__(self) -> None:
+        positive_number("target_error", self.target_error)
+        _ = self.search  # Checks its own options.
+
+    @property
+    def workers(self) -> Workers:
+        return Workers(self.cores, self.progressbar)
+
+    @property
+    def search(self) -> Search:
+        return Search(self.restarts, self.max_iter, self.tol, self.workers)
+
+    def seed(self, purpose: str) -> np.random.SeedSequence:
+        """A seed that does not depend on what else is computed, or in what order."""
+        key = (*self.random_seed.spawn_key, zlib.crc32(purpose.encode()))
+        return np.random.SeedSequence(self.random_seed.entropy, spawn_key=key)
+
+    def for_one_of_many(self, name: str) -> "Settings":
+        return replace(self, random_seed=self.seed(name), progressbar=False)
+
+
+class Scorer(Protocol):
+    """A model bound to its data and to `Settings`. A model's `_scorer` returns one."""
+
+    @property
+    def methods(self) -> Mapping[str, Callable[[], Score]]: ...
+
+    @property
+    def automatic(self) -> str:
+        """The method that "auto" stands for."""
+
+    @property
+    def cells(self) -> Cells: ...
+
+    @property
+    def n_parameters(self) -> int: ...
+
+    @property
+    def log_aliases(self) -> float: ...
+
+    @property
+    def seconds_per_pass(self) -> float:
+        """A rough cost of the likelihood, to decide whether workers are worth starting."""
+
+
+def run_method(scorer: Scorer, method: str) -> tuple[Evidence, tuple[str, ...]]:
+    """The evidence by one method, and the doubts among its notes."""
+    start = time.perf_counter()
+    if one_of("method", method, ["auto", *scorer.methods]) == "auto":
+        method = scorer.automatic
+    score = scorer.methods[method]()
+    evidence = Evidence(
+        log_evidence=float(score.value),
+        std_error=float(score.std_error),
+        kind=score.kind,
+        method=method,
+        reliable=not score.doubts,
+        notes=(*score.doubts, *score.notes),
+        seconds=time.perf_counter() - start,
+        log_aliases=scorer.log_aliases,
+    )
+    return evidence, score.doubts
+
+
+def estimate(scorer: Scorer, method: str) -> Evidence:
+    evidence, doubts = run_method(scorer, method)
+    warn(*doubts)
+    return evidence

@@ -1,0 +1,149 @@
+"""Reading and writing dagitty's syntax."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import groupby, product
+from typing import TYPE_CHECKING, Any
+
+from pgmlatent.core.errors import LimitError, SpecError
+from pgmlatent.core.parsing import located, parse
+from pgmlatent.graph.spec import KINDS, MAX_EDGES, WHOLE_GRAPH, Key, Spec, value_text
+
+if TYPE_CHECKING:
+    from pgmlatent.graph.graph import Graph
+
+_GRAMMAR = r"""
+start: _statements
+_statements: (chain | setting | ";" | ",")*
+chain: _end (MARK _end)* attributes?
+_end: NAME | QUOTED | group
+group: "{" _statements "}"
+setting: NAME "=" _value
+attributes: "[" (attribute | "," | ";")* "]"
+attribute: NAME ("=" _value)?
+_value: VALUE | QUOTED
+
+MARK: /<->|->|<-@|<-|--@|--|@->|@-@|@--/
+NAME: /[\w.]+/
+VALUE: /[\w.+-]+/
+QUOTED: /"(\\[\s\S]|[^"\\])*"/
+%ignore /\s+/
+%ignore /#[^\n]*/
+"""
+_WRAPPERS = (*KINDS, "graph", "pag", "digraph")
+_NO_PAG = "a pag (partial ancestral graph) is not supported. Choose one dag or mag of its class."
+
+
+def read(text: str) -> Spec:
+    statements: list[Any] = parse(_GRAMMAR, text, what="the graph", error=SpecError).children
+    spec = Spec()
+    # `dag { ... }` parses as a lone node and then a lone group.
+    heads = [statement.children for statement in statements]
+    if len(heads) in (2, 3) and all(len(head) == 1 for head in heads):
+        (first,), (last,) = heads[0], heads[-1]
+        if isinstance(first, str) and first in _WRAPPERS and not isinstance(last, str):
+            with at(first):
+                if first == "pag":
+                    raise SpecError(_NO_PAG)
+                if first == "digraph":
+                    raise SpecError("this is DOT. Read it with Graph.from_dot.")
+            spec.kind, statements = str(first), last.children
+    _read_statements(spec, statements)
+    return spec
+
+
+@contextmanager
+def at(token: Any) -> Iterator[None]:
+    """Give any `SpecError` inside the place of this token."""
+    try:
+        yield
+    except SpecError as error:
+        raise SpecError(f"In the graph, {located(token)}: {error}") from None
+
+
+def unquoted(token: str) -> str:
+    return re.sub(r'\\([\\"])', r"\1", token[1:-1]) if token.startswith('"') else str(token)
+
+
+def quoted(text: str) -> str:
+    return '"' + re.sub(r'([\\"])', r"\\\1", text) + '"'
+
+
+def join(spec: Spec, lefts: list[str], mark: str, rights: list[str]) -> list[Key]:
+    """Add an edge between every node of one group and every node of the other."""
+    if len(lefts) * len(rights) > MAX_EDGES:
+        raise LimitError(f"A graph may have at most {MAX_EDGES:,} edges.")
+    return [spec.add_edge(left, mark, right) for left, right in product(lefts, rights)]
+
+
+def _read_statements(spec: Spec, statements: list[Any]) -> list[str]:
+    """Add the statements to `spec`, and return the nodes that they name."""
+    named = []
+    for statement in statements:
+        if statement.data == "setting":
+            name, value = statement.children
+            with at(name):
+                spec.set(WHOLE_GRAPH, str(name), unquoted(value))
+        else:
+            named += _read_chain(spec, statement.children)
+    return list(dict.fromkeys(named))
+
+
+def _read_chain(spec: Spec, parts: list[Any]) -> list[str]:
+    attributes = parts.pop().children if len(parts) % 2 == 0 else []
+    ends = []
+    for end in parts[::2]:
+        if isinstance(end, str):
+            with at(end):
+                ends.append([spec.add_node(unquoted(end))])
+        else:
+            ends.append(_read_statements(spec, end.children))
+    keys: list[Key] = [*ends[0]] if len(ends) == 1 else []
+    for lefts, mark, rights in zip(ends, parts[1::2], ends[1:], strict=False):
+        with at(mark):
+            if "@" in mark:
+                raise SpecError(_NO_PAG)
+            keys += join(spec, lefts, str(mark), rights)
+    for key, attribute in product(keys, attributes):
+        name, *value = attribute.children
+        with at(name):
+            spec.set(key, str(name), unquoted(value[0]) if value else True)
+    return [node for end in ends for node in end]
+
+
+def write(graph: "Graph") -> str:
+    """Text that reads back to an equal graph, with nodes and edges in the same order."""
+    attributes = graph.attributes
+    mentioned = [node for node in graph.nodes if node in attributes]
+    mentioned += [node for left, _, right in graph.edges for node in (left, right)]
+    implied = tuple(dict.fromkeys(mentioned)) == graph.nodes
+    lines = [f"{key}={quoted(value)}" for key, value in attributes.get(WHOLE_GRAPH, {}).items()]
+    lines += [
+        _name(node) + _bracket(attributes.get(node, {}))
+        for node in graph.nodes
+        if node in attributes or not implied
+    ]
+    for (left, mark, bracket), run in groupby(
+        graph.edges, lambda edge: (*edge[:2], _bracket(attributes.get(edge, {})))
+    ):
+        rights = [_name(edge[2]) for edge in run]
+        right = rights[0] if len(rights) == 1 else "{" + " ".join(rights) + "}"
+        lines.append(f"{_name(left)} {mark} {right}{bracket}")
+    wrapper = graph.kind if graph.kind in KINDS else "graph"
+    return "\n".join([wrapper + " {", *("  " + line for line in lines), "}"])
+
+
+def _name(node: str) -> str:
+    return node if re.fullmatch(r"[\w.]+", node) else quoted(node)
+
+
+def _bracket(attributes: Mapping[str, Any]) -> str:
+    def entry(name: str, value: Any) -> str:
+        if value is True:
+            return name
+        text = value_text(value)
+        return f"{name}={text if re.fullmatch(r'[\w.+-]+', text) else quoted(text)}"
+
+    entries = [entry(name, value) for name, value in attributes.items()]
+    return f" [{', '.join(entries)}]" if entries else ""

@@ -1,0 +1,116 @@
+"""Reading and writing Graphviz's DOT.
+
+Our own attributes travel under a prefix, since DOT has other meanings for `label` and `pos`.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from pgmlatent.core.errors import SpecError
+from pgmlatent.core.parsing import parse
+from pgmlatent.graph.dagitty import at, join, quoted, unquoted
+from pgmlatent.graph.spec import WHOLE_GRAPH, Key, Spec, value_text
+
+if TYPE_CHECKING:
+    from pgmlatent.graph.graph import Graph
+
+_GRAMMAR = r"""
+start: "strict"i? ("digraph"i | "graph"i) _id? group
+group: "{" (chain | setting | defaults | ";" | ",")* "}"
+chain: _end (MARK _end)* attributes
+_end: node | ("subgraph"i _id?)? group
+node: _id (":" _id)*
+setting: _id "=" _id
+!defaults: ("graph"i | "node"i | "edge"i) attributes
+attributes: ("[" (setting | "," | ";")* "]")*
+_id: NAME | QUOTED | HTML
+
+MARK: "->" | "--"
+NAME: /-?[\w.]+/
+QUOTED: /"(\\[\s\S]|[^"\\])*"/
+HTML: /<([^<>]|<[^<>]*>)*>/
+%ignore /\s+/
+%ignore /(\/\/|#)[^\n]*/
+%ignore /\/\*[\s\S]*?\*\//
+"""
+_PREFIX = "pgl_"
+_MARKS = {"forward": "->", "back": "<-", "both": "<->", "none": "--"}
+_STYLES = {"latent": {"style": "dashed"}, "covariate": {"shape": "box"}}
+
+
+def read(text: str) -> Spec:
+    """Attributes that only affect a drawing are passed over, all but an edge's `dir`."""
+    spec = Spec()
+    _read_group(spec, parse(_GRAMMAR, text, what="the DOT text", error=SpecError).children[-1], {})
+    return spec
+
+
+def _settings(trees: list[Any]) -> dict[str, Any]:
+    return {unquoted(tree.children[0]): tree.children[1] for tree in trees}
+
+
+def _apply(spec: Spec, key: Key, settings: Mapping[str, Any]) -> None:
+    for name, token in settings.items():
+        if key == WHOLE_GRAPH and name == _PREFIX + "kind":
+            spec.kind = unquoted(token)
+        elif name.startswith(_PREFIX) or name in ("latent", "covariate"):
+            with at(token):
+                spec.set(key, name.removeprefix(_PREFIX), unquoted(token))
+
+
+def _read_group(spec: Spec, group: Any, inherited: dict[str, dict[str, Any]]) -> list[str]:
+    defaults, named = dict(inherited), []
+    for statement in group.children:
+        if statement.data == "setting":
+            _apply(spec, WHOLE_GRAPH, _settings([statement]))
+            continue
+        *parts, attributes = statement.children
+        settings = _settings(attributes.children)
+        if statement.data == "defaults":
+            defaults[parts[0].lower()] = defaults.get(parts[0].lower(), {}) | settings
+            continue
+        ends = [_read_end(spec, end, defaults) for end in parts[::2]]
+        named += [node for end in ends for node in end]
+        if len(ends) == 1:
+            for node in ends[0]:
+                _apply(spec, node, settings)
+        settings = defaults.get("edge", {}) | settings
+        for lefts, token, rights in zip(ends, parts[1::2], ends[1:], strict=False):
+            with at(token):
+                mark = _MARKS.get(unquoted(settings.get("dir", "")), str(token))
+                edges = join(spec, lefts, mark, rights)
+            for edge in edges:
+                _apply(spec, edge, settings)
+    _apply(spec, WHOLE_GRAPH, defaults.get("graph", {}))
+    return list(dict.fromkeys(named))
+
+
+def _read_end(spec: Spec, end: Any, defaults: dict[str, dict[str, Any]]) -> list[str]:
+    if end.data == "group":
+        return _read_group(spec, end, defaults)
+    name = unquoted(end.children[0])
+    if name not in spec.nodes:
+        with at(end.children[0]):
+            spec.add_node(name)
+        _apply(spec, name, defaults.get("node", {}))
+    return [name]
+
+
+def write(graph: "Graph") -> str:
+    def entries(key: Key, drawing: Mapping[str, str]) -> list[str]:
+        own = graph.attributes.get(key, {})
+        settings = {**drawing, **{_PREFIX + name: value_text(own[name]) for name in own}}
+        return [f"{name}={quoted(value)}" for name, value in settings.items()]
+
+    def bracket(key: Key, drawing: Mapping[str, str]) -> str:
+        return f" [{', '.join(found)}]" if (found := entries(key, drawing)) else ""
+
+    directions = {mark: {"dir": name} for name, mark in _MARKS.items() if mark != "->"}
+    lines = entries(WHOLE_GRAPH, {_PREFIX + "kind": graph.kind})
+    for node in graph.nodes:
+        flags = [flag for flag in graph.attributes.get(node, {}) if flag in _STYLES]
+        lines.append(quoted(node) + bracket(node, _STYLES[flags[0]] if flags else {}))
+    for edge in graph.edges:
+        drawing = directions.get(edge[1], {})
+        lines.append(f"{quoted(edge[0])} -> {quoted(edge[2])}{bracket(edge, drawing)}")
+    return "\n".join(["digraph {", *(f"  {line};" for line in lines), "}"])

@@ -1,0 +1,45 @@
+"""To and from networkx."""
+
+from typing import TYPE_CHECKING, Any
+
+from pgmlatent.core.errors import SpecError
+from pgmlatent.core.options import one_of
+from pgmlatent.graph.spec import EDGE_ATTRIBUTES, NODE_ATTRIBUTES, WHOLE_GRAPH, Spec
+
+if TYPE_CHECKING:
+    from pgmlatent.graph.graph import Graph
+
+
+def from_networkx(source: Any) -> Spec:
+    import networkx as nx
+
+    if not isinstance(source, nx.Graph):
+        raise SpecError(f"Expected a networkx graph; got {type(source).__name__}.")
+    spec = Spec(source.graph.get("kind", "dag"))
+    if "bb" in source.graph:
+        spec.set(WHOLE_GRAPH, "bb", source.graph["bb"])
+    for node, data in source.nodes(data=True):
+        known = {name: value for name, value in data.items() if name in NODE_ATTRIBUTES}
+        if not isinstance(known.get("pos", ""), str):
+            known["pos"] = f"{known['pos'][0]:g},{-known['pos'][1]:g}"  # dagitty's y points down.
+        spec.update(spec.add_node(str(node)), known)
+    if len(spec.nodes) < len(source):
+        raise SpecError("Two nodes have the same name when written as text; rename one.")
+    default = "->" if source.is_directed() else "--"
+    for left, right, data in source.edges(data=True):
+        mark = one_of("mark", data.get("mark", default), ("->", "<->", "--"))
+        known = {name: value for name, value in data.items() if name in EDGE_ATTRIBUTES}
+        spec.update(spec.add_edge(str(left), mark, str(right)), known)
+    return spec
+
+
+def to_networkx(graph: "Graph") -> Any:
+    import networkx as nx
+
+    marks = {mark for _, mark, _ in graph.edges}
+    kind = nx.DiGraph if marks <= {"->"} else nx.Graph if marks == {"--"} else nx.MultiDiGraph
+    result = kind(kind=graph.kind, **graph.attributes.get(WHOLE_GRAPH, {}))
+    result.add_nodes_from((node, dict(graph.attributes.get(node, {}))) for node in graph.nodes)
+    for edge in graph.edges:
+        result.add_edge(edge[0], edge[2], mark=edge[1], **graph.attributes.get(edge, {}))
+    return result

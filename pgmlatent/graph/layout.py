@@ -1,0 +1,116 @@
+"""Placing nodes and routing edges, in inches."""
+
+from collections.abc import Mapping
+from itertools import combinations, pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.graph.spec import Edge
+
+if TYPE_CHECKING:
+    from pgmlatent.graph.graph import Graph
+
+type Point = str | tuple[Edge, int]
+"""A node, or where a long edge crosses a layer."""
+
+_LAYER_HEIGHT = 0.85
+_GAP = 0.28
+_SWEEPS = 12
+
+
+def layout(
+    graph: "Graph", widths: Mapping[str, float]
+) -> tuple[dict[str, Floats], dict[Edge, list[Floats]]]:
+    """The centre of each node, and the points that an edge passes on its way, if any."""
+    if given := _given_positions(graph):
+        return _spread(given, widths), {}
+    if graph.undirected and not graph.directed:
+        import networkx as nx
+
+        return _spread(nx.kamada_kawai_layout(nx.Graph(graph.to_networkx())), widths), {}
+    return _layered(graph, widths)
+
+
+def _given_positions(graph: "Graph") -> dict[str, Floats] | None:
+    try:
+        pairs = {node: graph.attributes[node]["pos"].split(",") for node in graph.nodes}
+        found = {node: np.array([float(x), -float(y)]) for node, (x, y) in pairs.items()}
+    except (KeyError, ValueError):
+        return None
+    return found if np.isfinite(list(found.values())).all() else None
+
+
+def _spread(positions: dict[str, Floats], widths: Mapping[str, float]) -> dict[str, Floats]:
+    """Scale up until no two nodes touch, within reason."""
+    if len(positions) < 2:
+        return positions
+    needed = []
+    for a, b in combinations(positions, 2):
+        dx, dy = np.abs(positions[a] - positions[b]) + 1e-9
+        needed.append(min(((widths[a] + widths[b]) / 2 + 2 * _GAP) / dx, _LAYER_HEIGHT / dy))
+    extent = np.ptp(list(positions.values()), axis=0).max() + 1e-9
+    scale = min(max(needed), (4 + 3 * np.sqrt(len(positions))) / extent)
+    return {node: position * scale for node, position in positions.items()}
+
+
+def _layered(
+    graph: "Graph", widths: Mapping[str, float]
+) -> tuple[dict[str, Floats], dict[Edge, list[Floats]]]:
+    """Parents above children, each point near the mean of its neighbours (Sugiyama's method)."""
+    depth: dict[Point, int] = {}
+    for node in graph.topological_order:
+        depth[node] = max((depth[parent] + 1 for parent in graph.parents(node)), default=0)
+    for node in reversed(graph.topological_order):
+        depth[node] = min((depth[child] - 1 for child in graph.children(node)), default=depth[node])
+
+    linked: dict[Point, list[Point]] = {node: [] for node in graph.nodes}
+    bends: dict[Edge, list[Point]] = {}
+    for parent, child in graph.directed:
+        edge = (parent, "->", child)
+        bends[edge] = []
+        for level in range(depth[parent] + 1, depth[child]):
+            bends[edge].append((edge, level))
+            depth[edge, level], linked[edge, level] = level, []
+        path: list[Point] = [parent, *bends[edge], child]
+        for upper, lower in pairwise(path):
+            linked[upper].append(lower)
+            linked[lower].append(upper)
+
+    layers: list[list[Point]] = [[] for _ in range(max(depth.values(), default=0) + 1)]
+    for point in linked:
+        layers[depth[point]].append(point)
+    x = _horizontal_positions(layers, linked, depth, widths)
+    place = {point: np.array([x[point], -_LAYER_HEIGHT * depth[point]]) for point in linked}
+    routes = {edge: [place[point] for point in points] for edge, points in bends.items()}
+    return {node: place[node] for node in graph.nodes}, routes
+
+
+def _horizontal_positions(
+    layers: list[list[Point]],
+    linked: Mapping[Point, list[Point]],
+    depth: Mapping[Point, int],
+    widths: Mapping[str, float],
+) -> dict[Point, float]:
+    from scipy.optimize import isotonic_regression
+
+    x = dict.fromkeys(linked, 0.0)
+    for sweep in range(2 * _SWEEPS):
+        # Early sweeps look one way, which untangles; later ones both ways, which straightens.
+        side = (-1, 1)[sweep % 2]
+        for layer in layers[::-side]:
+            wanted = {}
+            for point in layer:
+                near = [
+                    x[other]
+                    for other in linked[point]
+                    if sweep >= _SWEEPS or depth[other] - depth[point] == side
+                ]
+                wanted[point] = round(sum(near) / len(near), 9) if near else x[point]
+            layer.sort(key=wanted.__getitem__)
+            room = np.array([_GAP + (widths[p] if isinstance(p, str) else 0.0) for p in layer])
+            packed = np.cumsum(room) - room / 2
+            shift = isotonic_regression([wanted[point] for point in layer] - packed).x
+            x.update(zip(layer, packed + shift, strict=True))
+    return x

@@ -1,0 +1,183 @@
+"""The plain data of a graph, checked as it is gathered from any source."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pgmlatent.core.errors import LimitError, SpecError, listed, suggestion
+
+type Edge = tuple[str, str, str]
+"""A node, one of "->", "<->" and "--", and another node."""
+
+type Key = str | Edge
+
+WHOLE_GRAPH = ""
+KINDS = ("dag", "pdag", "mag")
+MAX_EDGES = 1_000_000
+MAX_STATES = 10_000
+
+
+def _flag(value: Any) -> bool:
+    if str(value).lower() not in ("true", "false", "1", "0"):
+        raise ValueError("no value, or true or false")
+    return str(value).lower() in ("true", "1")
+
+
+def _number(value: Any) -> float:
+    try:
+        if not isinstance(value, bool) and math.isfinite(number := float(value)):
+            return number
+    except (TypeError, ValueError):
+        pass
+    raise ValueError("a number")
+
+
+def _coefficient(value: Any) -> float | str:
+    return "free" if value == "free" else _number(value)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        raise ValueError("a value, after an equals sign")
+    return str(value)
+
+
+def _states(value: Any) -> int | tuple[str, ...]:
+    if isinstance(value, list | tuple):
+        states = tuple(map(str, value))
+    elif re.fullmatch(r"[-+]?[\d.]+", text := _text(value)):
+        if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_STATES):
+            raise ValueError(f'a count from 1 to {MAX_STATES:,}, or names as in "low|high"')
+        return int(text)
+    else:
+        parts = re.findall(r"((?:\\.|[^|\\]|\\$)*)\|", text + "|", flags=re.DOTALL)
+        states = tuple(re.sub(r"\\([\\|\s])", r"\1", _trimmed(part)) for part in parts)
+        if len(states) > 1 and not states[-1]:
+            states = states[:-1]
+    if not states or not all(states) or len(set(states)) < len(states):
+        raise ValueError('distinct, non-empty names, as in "low|high"')
+    return states
+
+
+def _trimmed(part: str) -> str:
+    return "".join(re.findall(r"\\.|\S|\s+(?=\S)", part.lstrip(), flags=re.DOTALL))
+
+
+def value_text(value: Any) -> str:
+    """An attribute's value as text that reads back the same."""
+    if isinstance(value, tuple):
+        states = [re.sub(r"([\\|]|^\s|\s$)", r"\\\1", state) for state in value]
+        return "|".join(states) + "|" * (len(states) == 1)
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return str(value)
+
+
+type _Readers = Mapping[str, Callable[[Any], Any]]
+
+NODE_ATTRIBUTES: _Readers = {
+    **dict.fromkeys(("latent", "covariate", "ordinal"), _flag),
+    **dict.fromkeys(("exposure", "outcome", "adjusted", "selected"), _flag),
+    **dict.fromkeys(("variance", "intercept"), _number),
+    **dict.fromkeys(("pos", "label"), _text),
+    "states": _states,
+}
+EDGE_ATTRIBUTES: _Readers = {
+    "beta": _coefficient,
+    "covariance": _coefficient,
+    "label": _text,
+    "pos": _text,
+}
+_GRAPH_ATTRIBUTES: _Readers = {"bb": _text}
+_DAGITTY_SYNONYMS = {
+    "e": "exposure",
+    "o": "outcome",
+    "a": "adjusted",
+    "u": "latent",
+    "l": "latent",
+    "unobserved": "latent",
+}
+
+
+def canonical(left: str, mark: str, right: str) -> Edge:
+    """The one spelling of an edge, for comparing."""
+    if mark == "<-":
+        return right, "->", left
+    return (left, mark, right) if mark == "->" or left < right else (right, mark, left)
+
+
+def describe(key: Key) -> str:
+    if isinstance(key, tuple):
+        return f"the edge {key[0]!r} {key[1]} {key[2]!r}"
+    return f"node {key!r}" if key else "the graph"
+
+
+@dataclass
+class Spec:
+    """Nodes and edges in the order first met, and their attributes."""
+
+    kind: str = "dag"
+    nodes: dict[str, None] = field(default_factory=dict)
+    edges: dict[Edge, Edge] = field(default_factory=dict)
+    attributes: dict[Key, dict[str, Any]] = field(default_factory=dict)
+
+    def add_node(self, name: str) -> str:
+        if not name:
+            raise SpecError("a node's name cannot be empty.")
+        self.nodes.setdefault(name)
+        return name
+
+    def add_edge(self, left: str, mark: str, right: str) -> Edge:
+        self.add_node(left)
+        self.add_node(right)
+        if left == right:
+            raise SpecError(f"{left!r} {mark} {right!r} joins a node to itself, which is a cycle.")
+        if len(self.edges) >= MAX_EDGES:
+            raise LimitError(f"A graph may have at most {MAX_EDGES:,} edges.")
+        edge = canonical(left, mark, right)
+        return self.edges.setdefault(edge, edge if mark == "<-" else (left, mark, right))
+
+    def set(self, key: Key, name: str, value: Any) -> None:
+        readers = NODE_ATTRIBUTES if key else _GRAPH_ATTRIBUTES
+        if isinstance(key, tuple):
+            readers = EDGE_ATTRIBUTES
+        elif key:
+            name = _DAGITTY_SYNONYMS.get(name, name)
+        if name not in readers:
+            raise SpecError(
+                f"{name!r} is not an attribute of {describe(key)}. {suggestion(name, readers)}"
+            )
+        try:
+            read = readers[name](value)
+        except ValueError as wanted:
+            raise SpecError(f"{name!r} of {describe(key)} takes {wanted}; got {value!r}.") from None
+        if read is False:
+            return
+        given = self.attributes.setdefault(key, {})
+        if given.setdefault(name, read) != read:
+            raise SpecError(
+                f"{describe(key)} has two values for {name!r}: {listed([given[name], read])}."
+            )
+        if "latent" in given and "covariate" in given:
+            raise SpecError(f"{describe(key)} cannot be both latent and a covariate.")
+
+    def update(self, key: Key, attributes: Mapping[str, Any]) -> None:
+        for name, value in attributes.items():
+            self.set(key, name, value)
+
+    @classmethod
+    def of(
+        cls,
+        nodes: Iterable[str],
+        edges: Iterable[Edge],
+        attributes: Mapping[Key, Mapping[str, Any]],
+        kind: str = "dag",
+    ) -> "Spec":
+        """Attributes of anything but these nodes and edges, or the whole, are left out."""
+        spec = cls(kind)
+        keys = [WHOLE_GRAPH, *map(spec.add_node, nodes), *(spec.add_edge(*edge) for edge in edges)]
+        for key in keys:
+            spec.update(key, attributes.get(key, {}))
+        return spec

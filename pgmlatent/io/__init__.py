@@ -1,0 +1,1 @@
+"""Tables, network files and saved fits."""

@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import pandas as pd
+import pytest
+from hypothesis import settings
+
+matplotlib.use("agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of outside networks, tables and expected values."""
+    folder = os.environ.get("PGMLATENT_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("PGMLATENT_REFERENCE_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def carcinoma_file():
+    return Path(__file__).parents[1] / "models" / "carcinoma.csv"
+
+
+@pytest.fixture
+def carcinoma(carcinoma_file):
+    return pd.read_csv(carcinoma_file)
