@@ -1,0 +1,61 @@
+"""Reading a file as text, and writing one so that a failure leaves the old one whole."""
+
+import math
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+
+from pgmlatent.core.errors import DataError
+
+type FilePath = str | os.PathLike[str]
+
+
+def read_bytes(path: FilePath) -> bytes:
+    try:
+        return Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def read_text(path: FilePath) -> str:
+    """The text of a UTF-8, UTF-16 or cp1252 file, with its own line ends and no byte-order mark."""
+    return decoded(read_bytes(path), path)
+
+
+def decoded(content: bytes, path: FilePath) -> str:
+    # Scores for resembling prose misjudge short files and tables, so these arguments turn them
+    # off, which leaves the first encoding in which every byte is valid.
+    match = from_bytes(
+        content,
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        preemptive_behaviour=False,
+        threshold=math.inf,
+        steps=1,
+        chunk_size=1,
+    ).best()
+    if match is None or "\0" in (text := str(match)):
+        raise DataError(
+            f"{path} is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark. "
+            "Save it as UTF-8."
+        )
+    return text
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[Path]:
+    """Yield a temporary path to write to, which takes the place of `path` if all goes well."""
+    target = Path(os.path.realpath(Path(path).expanduser()))  # A link keeps pointing at its file.
+    temporary = target.parent / f".{secrets.token_hex(8)}{target.suffix}"
+    try:
+        temporary.touch(exist_ok=False)
+        try:
+            yield temporary
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror or error}.") from error
