@@ -5,12 +5,18 @@ from importlib.metadata import version
 from pgmlatent.core.errors import DataError, LimitError, ModelWarning, SpecError
 from pgmlatent.core.results import Fit, VariationalFit
 from pgmlatent.discrete.network import DiscreteNetwork, latent_class
+from pgmlatent.evidence.comparing import compare
+from pgmlatent.evidence.comparison import Comparison
 from pgmlatent.evidence.result import Evidence
 from pgmlatent.graph import Graph
+from pgmlatent.io.fits import load
+from pgmlatent.io.networks import read_graph, read_network, write_network
+from pgmlatent.io.tables import read_table
 
 __version__ = version("pgmlatent")
 
 __all__ = [
+    "Comparison",
     "DataError",
     "DiscreteNetwork",
     "Evidence",
@@ -20,5 +26,11 @@ __all__ = [
     "ModelWarning",
     "SpecError",
     "VariationalFit",
+    "compare",
     "latent_class",
+    "load",
+    "read_graph",
+    "read_network",
+    "read_table",
+    "write_network",
 ]

@@ -1,0 +1,57 @@
+"""A file's cells before they have any meaning, held as codes of their distinct values."""
+
+import itertools
+import re
+import unicodedata
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+type Record = tuple[int, Sequence[str | float]]
+
+# What a spreadsheet would evaluate, behind any apostrophes that already guard it.
+FORMULA = re.compile(r"'*\s*[=+\-@]")
+_INVISIBLE = str.maketrans("\xa0\u2009\u202f", "   ", "\u200b\ufeff")
+
+
+class Grid:
+    """Numbered records, padded to a rectangle. `texts[cells]` is the table; code 0 is empty."""
+
+    def __init__(
+        self, records: Iterable[Record], source: str, unit: str, prose: Collection[int] = ()
+    ) -> None:
+        self.source, self.unit = source, unit
+        seen: dict[str | float, int] = defaultdict(itertools.count(1).__next__, {"": 0})
+        flat, lines, widths = array("i"), [], []
+        for line, record in records:
+            flat.fromlist(list(map(seen.__getitem__, record)))
+            lines.append(line)
+            widths.append(len(record))
+        codes, self.texts = pd.factorize(np.array([tidy(value) for value in seen], dtype=object))
+        # A workbook's own numbers, which no choice of decimal mark can change.
+        self.is_stored_number = np.zeros(len(self.texts), dtype=bool)
+        self.is_stored_number[codes[[not isinstance(value, str) for value in seen]]] = True
+        self.lines, self.widths = np.array(lines, dtype=int), np.array(widths, dtype=int)
+        self.cells = np.zeros((len(lines), max(widths, default=0)), dtype=np.int32, order="F")
+        present = np.arange(self.cells.shape[1]) < self.widths[:, None]
+        self.cells[present] = codes.astype(np.int32)[np.frombuffer(flat, dtype=np.intc)]
+        self.n_filled = np.count_nonzero(self.cells, axis=1)
+        self.is_prose = np.isin(self.lines, list(prose))
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.lines[row]} of {self.source}"
+
+    def filled(self, row: int) -> list[str]:
+        return [text for text in self.texts[self.cells[row]] if text]
+
+
+def tidy(value: str | float) -> str:
+    """A cell without its padding, its invisible differences and its formula guard."""
+    text = str(value)
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).translate(_INVISIBLE)
+    text = text.strip()
+    return text[1:].strip() if text.startswith("'") and FORMULA.match(text) else text

@@ -1,0 +1,74 @@
+"""Reading one sheet of an xlsx workbook into a grid."""
+
+import datetime
+import io
+import warnings
+from typing import Any
+
+from pgmlatent.core.errors import DataError, listed, suggestion
+from pgmlatent.io.grid import Grid
+
+
+def split_workbook(content: bytes, source: str, name: str | None) -> Grid:
+    sheet = _choose(_load(content, source, results=False), source, name)
+    place = f"sheet {sheet.title!r} in {source}"
+    rows = [[_plain(value) for value in row] for row in sheet.values]
+    if formulas := [cell for row in sheet.rows for cell in row if cell.data_type == "f"]:
+        results = _load(content, source, results=True)[sheet.title]
+        for cell in formulas:
+            result = results[cell.coordinate]
+            if result.value is None and result.data_type == "n":  # A result of "" has type "str".
+                raise DataError(
+                    f"Cell {cell.coordinate} of {place} has a formula that was never calculated. "
+                    "Open the workbook in a spreadsheet and save it again."
+                )
+            rows[cell.row - 1][cell.column - 1] = _plain(result.value)
+    for merged in sheet.merged_cells.ranges:
+        for row in rows[merged.min_row : merged.max_row]:
+            row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
+    while rows and all(value == "" for value in rows[-1]):
+        rows.pop()
+    return Grid(enumerate(rows, 1), place, "row")
+
+
+def _load(content: bytes, source: str, *, results: bool) -> Any:
+    import openpyxl  # type: ignore[import-untyped, unused-ignore]
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # About styles and extensions, not values.
+            return openpyxl.load_workbook(io.BytesIO(content), data_only=results)
+    except Exception as error:  # A damaged file raises whatever its zip or XML reader does.
+        raise DataError(
+            f"{source} is damaged, or is not an xlsx workbook. Save it as xlsx or CSV."
+        ) from error
+
+
+def _choose(workbook: Any, source: str, name: str | None) -> Any:
+    sheets = {sheet.title: sheet for sheet in workbook.worksheets}
+    if name is not None:
+        if name not in sheets:
+            raise DataError(f"{source} has no sheet {name!r}. {suggestion(name, sheets)}")
+        return sheets[name]
+    used = [
+        title
+        for title, sheet in sheets.items()
+        if sheet.sheet_state == "visible"
+        and any(value is not None for row in sheet.values for value in row)
+    ]
+    if not used:
+        raise DataError(f"{source} is empty: no visible sheet has any cells.")
+    if len(used) > 1:
+        raise DataError(
+            f"{source} has several sheets: {listed(used)}. Choose one, as in sheet={used[0]!r}."
+        )
+    return sheets[used[0]]
+
+
+def _plain(value: Any) -> str | float:
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        return value
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return str(value.date())
+    return "" if value is None else str(value)
