@@ -1,12 +1,12 @@
 import os
 from pathlib import Path
 
-import matplotlib
+import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 from hypothesis import settings
 
-matplotlib.use("agg")
+plt.switch_backend("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -28,3 +28,9 @@ def carcinoma_file():
 @pytest.fixture
 def carcinoma(carcinoma_file):
     return pd.read_csv(carcinoma_file)
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")

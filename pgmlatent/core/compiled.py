@@ -14,7 +14,7 @@ SECONDS_PER_CALL = 0.2
 VECTOR = types.float64[::1]
 
 # Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     "cache": True,
     "nogil": True,
     "error_model": "numpy",

@@ -11,7 +11,8 @@ from pgmlatent.discrete.learning import Learner
 
 def exchangeable_states(learner: Learner, node: str) -> list[list[int]]:
     """Groups of a hidden node's states that the prior does not tell apart."""
-    layout, groups = learner.layout, {}
+    layout = learner.layout
+    groups: dict[bytes, list[int]] = {}
     owners = [node, *layout.structure.children(node)]
     for state in range(len(layout.states[node])):
         slices = (

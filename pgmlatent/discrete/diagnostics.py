@@ -64,9 +64,9 @@ def redundant_classes(learner: Learner, tables: Floats, counts: Floats) -> list[
 def remarks(learner: Learner, counts: Floats) -> list[str]:
     """Things to know that are no reason for a warning."""
     layout, notes = learner.layout, []
-    unseen = layout.row_sums(counts) < UNSEEN
+    cases = layout.row_sums(counts)
     for node in learner.learnable:
-        rows = np.flatnonzero(layout.table(unseen, node)[..., 0])
+        rows = np.flatnonzero(layout.table(cases, node)[..., 0] < UNSEEN)
         if len(rows):
             names = layout.row_names(node)
             notes.append(

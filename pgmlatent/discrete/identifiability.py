@@ -50,8 +50,8 @@ def _rank(
     """Each pass with random weights on the rows gives one random combination of their gradients."""
     states = {node: numbered(size) for node, size in sizes}
     edges = [(parent, "->", family[-1]) for family in families for parent in family[:-1]]
-    given = {node: {"covariate": True} for node in states.keys() - {f[-1] for f in families}}
-    layout = Layout(Graph(Spec.of(states, edges, given)), states)
+    given = states.keys() - {family[-1] for family in families}
+    layout = Layout(Graph(Spec.of(states, edges, {n: {"covariate": True} for n in given})), states)
     n_parameters = sum(map(layout.n_parameters, layout.scored))
 
     rng = np.random.default_rng(0)

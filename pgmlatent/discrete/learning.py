@@ -12,6 +12,7 @@ from pgmlatent.core.restarts import Optimum, Search, random_starts
 from pgmlatent.discrete import dirichlet
 from pgmlatent.discrete.cases import Cases
 from pgmlatent.discrete.engine import Engine
+from pgmlatent.graph.graph import ancestors
 
 _RESTARTS_WITH_HIDDEN_NODES = 40
 _RESTARTS_WITH_MISSING_CELLS = 4
@@ -37,12 +38,16 @@ class Learner:
         self.layout = cases.layout
         self.max_tree_size = max_tree_size
         self.prior = dirichlet.dirichlet_prior(self.layout, concentration)
-        self.engine = Engine(self.cases, max_tree_size)
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine(self.cases, self.max_tree_size)
 
     @cached_property
     def learnable(self) -> tuple[str, ...]:
         """The nodes whose tables the likelihood depends on."""
-        return tuple(node for node in self.layout.scored if node in self.engine.nodes)
+        informed = ancestors(self.layout.structure, self.cases.observed)
+        return tuple(node for node in self.layout.scored if node in informed)
 
     @cached_property
     def hidden(self) -> tuple[str, ...]:

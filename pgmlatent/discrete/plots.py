@@ -1,5 +1,7 @@
 """A picture of a network's tables."""
 
+import textwrap
+
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
@@ -42,7 +44,7 @@ def plot_tables(layout: Layout, tables: Floats) -> Figure:
         ax.set_yticks(range(len(names)), names, size=8, parse_math=False)
         ax.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5), xticks=[0, 0.5, 1])
         given = " | " + ", ".join(parents) if parents else ""
-        ax.set_xlabel(f"P({node}{given})", size=9, parse_math=False, wrap=True)
+        ax.set_xlabel(textwrap.fill(f"P({node}{given})", 36), size=9, parse_math=False)
         if len(states) <= _MOST_LABELS:
             legend = ax.legend(
                 *(drawn, states),

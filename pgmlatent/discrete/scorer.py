@@ -29,6 +29,10 @@ class DiscreteScorer:
         return "vb" if self.learner.uncertain else "exact"
 
     @property
+    def usual(self) -> tuple[str, ...]:
+        return ("bic", "cs", "vb") if self.learner.uncertain else ("bic", "cs", "vb", "exact")
+
+    @property
     def cells(self) -> Cells:
         states, observed = self.learner.layout.states, self.learner.cases.observed
         return {node: ("discrete", frozenset(states[node])) for node in observed}
@@ -36,10 +40,6 @@ class DiscreteScorer:
     @cached_property
     def log_aliases(self) -> float:
         return aliases.log_aliases(self.learner)
-
-    @property
-    def seconds_per_pass(self) -> float:
-        return self.learner.engine.likelihood.seconds
 
     @cached_property
     def _maximum(self) -> PointEstimate:

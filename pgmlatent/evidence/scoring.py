@@ -79,6 +79,10 @@ class Scorer(Protocol):
         """The method that "auto" stands for."""
 
     @property
+    def usual(self) -> tuple[str, ...]:
+        """The methods that `compare` shows unless it is told otherwise."""
+
+    @property
     def cells(self) -> Cells: ...
 
     @property
@@ -86,10 +90,6 @@ class Scorer(Protocol):
 
     @property
     def log_aliases(self) -> float: ...
-
-    @property
-    def seconds_per_pass(self) -> float:
-        """A rough cost of the likelihood, to decide whether workers are worth starting."""
 
 
 def run_method(scorer: Scorer, method: str) -> tuple[Evidence, tuple[str, ...]]:

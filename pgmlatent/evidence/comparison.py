@@ -1,0 +1,91 @@
+"""What `compare` returns."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pgmlatent.core.errors import SpecError, suggestion
+from pgmlatent.core.report import Report, Reported
+from pgmlatent.evidence.result import Evidence
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_TRUSTED_FIRST = ("exact", "auto", "vb", "cs", "bic")
+
+
+class LogBayesFactor(NamedTuple):
+    value: float
+    std_error: float
+
+    def __float__(self) -> float:
+        return self.value
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Comparison(Reported):
+    """Models ranked by their evidence. `evidence[name][method]` has each score in full."""
+
+    evidence: Mapping[str, Mapping[str, Evidence]]
+    methods: tuple[str, ...]
+    n_parameters: Mapping[str, int]
+    model_prior: Mapping[str, float]
+    notes: tuple[str, ...]
+
+    @property
+    def probability_method(self) -> str:
+        """The most trustworthy of `methods`, which the ranking and the probabilities rest on."""
+        return most_trusted(self.methods)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row per model, the most probable first. All scores are on the log-evidence scale."""
+        table = pd.DataFrame({"n_parameters": self.n_parameters}).rename_axis("model")
+        for method in self.methods:
+            scores = {name: own[method] for name, own in self.evidence.items() if method in own}
+            table[method] = pd.Series({name: s.log_evidence for name, s in scores.items()})
+            table[f"{method}_se"] = pd.Series({name: s.std_error for name, s in scores.items()})
+        with np.errstate(divide="ignore"):
+            joint = table[self.probability_method] + np.log(pd.Series(self.model_prior))
+        odds = np.exp(joint - joint.max())
+        table["probability"] = odds / odds.sum()
+        return table.loc[joint.sort_values(ascending=False, kind="stable").index]
+
+    @property
+    def best(self) -> str:
+        return self.table.index[0]
+
+    def log_bayes_factor(self, a: str, b: str) -> LogBayesFactor:
+        """log p(data | a) - log p(data | b) by `probability_method`, and its standard error."""
+        first, second = self._decisive(a), self._decisive(b)
+        error = math.hypot(first.std_error, second.std_error) if a != b else 0.0
+        return LogBayesFactor(first.log_evidence - second.log_evidence, error)
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Each model's scores side by side, with bars of two standard errors."""
+        from pgmlatent.evidence.plots import plot_scores
+
+        return plot_scores(self.table, self.methods, ax)
+
+    def _decisive(self, name: str) -> Evidence:
+        if name not in self.evidence:
+            raise SpecError(f"There is no model {name!r}. {suggestion(name, self.evidence)}")
+        return self.evidence[name][self.probability_method]
+
+    def _report(self) -> Report:
+        table = self.table
+        zeros = [f"{m}_se" for m in self.methods if not table[f"{m}_se"].any()]
+        lines = [
+            f"Best model: {self.best}",
+            f"Log evidence, higher is better; probabilities by {self.probability_method}",
+        ]
+        return Report.of(lines, table.drop(columns=zeros).rename_axis(None), self.notes)
+
+
+def most_trusted(methods: tuple[str, ...]) -> str:
+    return min(methods, key=MOST_TRUSTED_FIRST.index)

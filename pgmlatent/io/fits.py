@@ -1,0 +1,112 @@
+"""Fits as netCDF files: arrays as variables, and everything else as JSON in one attribute."""
+
+import dataclasses
+import io
+import json
+import zlib
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.errors import DataError
+from pgmlatent.core.results import Fit, Optimised, VariationalFit
+from pgmlatent.discrete.network import DiscreteNetwork
+from pgmlatent.io.text import FilePath, read_bytes, replacing
+
+FORMAT_VERSION = 1
+
+_RESULTS: dict[str, Any] = {"Fit": Fit, "VariationalFit": VariationalFit}
+_MODELS = {"DiscreteNetwork": DiscreteNetwork}
+
+
+def save(fit: Optimised[Any], path: FilePath) -> None:
+    import xarray as xr
+
+    fields = {field.name: getattr(fit, field.name) for field in dataclasses.fields(fit)}
+    settings, model_arrays = fields.pop("model")._to_record()
+    parameters = fields.pop("parameters")
+    arrays = {
+        **{name: fields.pop(name) for name in ("history", "restart_values")},
+        **{f"model_{name}": values for name, values in model_arrays.items()},
+        "parameters": parameters.to_numpy(float),
+    }
+    record = json.dumps(
+        {
+            "result": type(fit).__name__,
+            "fields": fields,
+            "model": next(name for name, kind in _MODELS.items() if isinstance(fit.model, kind)),
+            "settings": settings,
+            "columns": list(parameters.columns),
+            "index": parameters.index.to_frame().to_dict("list"),
+        }
+    )
+    dataset = xr.Dataset(
+        {name: ([f"{name}_{i}" for i in range(a.ndim)], a) for name, a in arrays.items()},
+        attrs={
+            "pgmlatent_format": FORMAT_VERSION,
+            "pgmlatent_version": version("pgmlatent"),
+            "record": record,
+            "checksum": _checksum(record, arrays),
+        },
+    )
+    with replacing(path) as temporary:
+        dataset.to_netcdf(temporary, engine="h5netcdf")
+
+
+def load(path: FilePath) -> Fit[Any] | VariationalFit[Any]:
+    """Read a fit that `save` wrote. Nothing in the file is run as code."""
+    record, arrays = _read(path)
+    if record["result"] not in _RESULTS or record["model"] not in _MODELS:
+        raise DataError(f"{path} holds a kind of fit that this release lacks. Upgrade pgmlatent.")
+    own = {
+        name.removeprefix("model_"): a for name, a in arrays.items() if name.startswith("model_")
+    }
+    index = pd.DataFrame(record["index"]).set_index(list(record["index"])).index
+    return _RESULTS[record["result"]](
+        **{**record["fields"], "notes": tuple(record["fields"]["notes"])},
+        model=_MODELS[record["model"]]._from_record(record["settings"], own),
+        parameters=pd.DataFrame(arrays["parameters"], index, record["columns"]),
+        history=arrays["history"],
+        restart_values=arrays["restart_values"],
+    )
+
+
+def _read(path: FilePath) -> tuple[dict[str, Any], dict[str, Floats]]:
+    import xarray as xr
+
+    file = io.BytesIO(read_bytes(path))
+    try:
+        with xr.open_dataset(
+            file, engine="h5netcdf", decode_cf=False, phony_dims="sort"
+        ) as dataset:
+            attributes = dataset.attrs
+            names = dataset.data_vars if "pgmlatent_format" in attributes else ()
+            arrays = {str(name): np.asarray(dataset[name], dtype=float) for name in names}
+    except (OSError, ValueError, KeyError, RuntimeError):
+        raise DataError(
+            f"{path} is not a whole netCDF file: it is truncated, damaged or of another kind. "
+            "pgl.load reads what Fit.save wrote."
+        ) from None
+    if "pgmlatent_format" not in attributes:
+        raise DataError(
+            f"{path} is not a fit saved by pgmlatent. Open a trace with xarray.open_datatree."
+        )
+    if attributes["pgmlatent_format"] != FORMAT_VERSION:
+        raise DataError(
+            f"{path} has format version {attributes['pgmlatent_format']}, and this release reads "
+            f"version {FORMAT_VERSION}. Upgrade pgmlatent."
+        )
+    if attributes.get("checksum") != _checksum(str(attributes.get("record")), arrays):
+        raise DataError(f"{path} is damaged: its contents have changed since it was saved.")
+    return json.loads(attributes["record"]), arrays
+
+
+def _checksum(record: str, arrays: Mapping[str, Floats]) -> int:
+    checksum = zlib.crc32(record.encode(errors="replace"))
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].astype("<f8").tobytes(), checksum)
+    return checksum
