@@ -1,0 +1,145 @@
+"""What a network file declares, in any format, and the checks that make it a network."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.errors import DataError, LimitError, listed, suggestion
+from pgmlatent.core.states import States
+from pgmlatent.discrete.layout import Layout
+from pgmlatent.graph import Graph
+from pgmlatent.graph.spec import MAX_STATES, Spec
+
+LATENT_PROPERTY = "latent = true"
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    states: States
+    properties: Sequence[str] = ()
+
+
+@dataclass
+class Table:
+    """A node's probabilities, still as text: either `whole`, or as `rows` and a `default` row."""
+
+    node: str
+    parents: Sequence[str]
+    whole: str | None = None
+    node_varies_slowest: bool = False
+    rows: list[tuple[States, str]] = field(default_factory=list)
+    default: str | None = None
+
+
+type Declarations = tuple[list[Variable], list[Table]]
+
+
+def unsupported(node: str, kind: str) -> DataError:
+    return DataError(f"{node!r} is a {kind} node, and only discrete chance nodes can be read.")
+
+
+def assemble(variables: list[Variable], tables: list[Table]) -> tuple[Graph, dict[str, Floats]]:
+    """The graph, and for each node a checked array with axes (*parents, node)."""
+    graph = _graph(variables, tables)
+    # The layout refuses tables that are too large, before a `default` row can fill one.
+    layout = Layout(graph, {variable.name: variable.states for variable in variables})
+    arrays = {table.node: _array(table, layout) for table in tables}
+    layout.flatten(arrays, DataError)
+    return graph, arrays
+
+
+def _graph(variables: list[Variable], tables: list[Table]) -> Graph:
+    if not variables:
+        raise DataError("There are no variables, so this is not a network.")
+    _refuse_repeats("The variable {} is declared twice.", (v.name for v in variables))
+    _refuse_repeats("There are two tables for {}.", (table.node for table in tables))
+    spec = Spec()
+    for variable in variables:
+        node = spec.add_node(variable.name)
+        if len(variable.states) > MAX_STATES:
+            raise LimitError(f"{node!r} has more than {MAX_STATES:,} states.")
+        spec.update(node, {"states": variable.states, "latent": _is_latent(variable)})
+    for table in tables:
+        for name in (table.node, *table.parents):
+            if name not in spec.nodes:
+                raise DataError(
+                    f"The table of {table.node!r} names {name!r}, which is not declared. "
+                    f"{suggestion(name, spec.nodes)}"
+                )
+        if len(set(table.parents)) < len(table.parents):
+            raise DataError(f"{table.node!r} has a parent twice: {listed(table.parents)}.")
+        for parent in table.parents:
+            spec.add_edge(parent, "->", table.node)
+    if absent := spec.nodes.keys() - {table.node for table in tables}:
+        raise DataError(f"There is no table for {listed(sorted(absent))}. Is the file cut short?")
+    return Graph(spec)
+
+
+def _refuse_repeats(message: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise DataError(message.format(repr(name)))
+
+
+def _is_latent(variable: Variable) -> bool:
+    words = [re.findall(r"\w+", text.lower()) for text in variable.properties]
+    return ["latent"] in words or ["latent", "true"] in words
+
+
+def _array(table: Table, layout: Layout) -> Floats:
+    shape = layout.shape(table.node)
+    if table.whole is None:
+        return _from_rows(table, layout).reshape(shape)
+    if table.rows or table.default:
+        raise DataError(f"{table.node!r} has both a whole table and rows. Keep one or the other.")
+    values = _numbers(table.whole, math.prod(shape), f"The table of {table.node!r}")
+    if table.node_varies_slowest:
+        values = values.reshape(shape[-1], -1).T
+    return values.reshape(shape)
+
+
+def _from_rows(table: Table, layout: Layout) -> Floats:
+    node, size = table.node, len(layout.states[table.node])
+    choices = [layout.states[parent] for parent in table.parents]
+    codes = [{state: code for code, state in enumerate(states)} for states in choices]
+    values = np.empty((math.prod(map(len, choices)), size))
+    if table.default:
+        values[:] = _numbers(table.default, size, f"The default row of {node!r}")
+    seen = set()
+    for labels, text in table.rows:
+        what, position = f"The row ({', '.join(labels)}) of {node!r}", 0
+        if len(labels) != len(choices):
+            raise DataError(f"{what} needs one state for each parent: {listed(table.parents)}.")
+        for label, parent, known in zip(labels, table.parents, codes, strict=True):
+            if label not in known:
+                raise DataError(
+                    f"{what} has {label!r}, which is not a state of {parent!r}. "
+                    f"{suggestion(label, known)}"
+                )
+            position = position * len(known) + known[label]
+        if labels in seen:
+            raise DataError(f"{what} is given twice.")
+        seen.add(labels)
+        values[position] = _numbers(text, size, what)
+    if not table.default and len(seen) < len(values):
+        absent = ", ".join(next(labels for labels in product(*choices) if labels not in seen))
+        lack = f"row ({absent}). Add it, or a `default` row" if absent else "probabilities"
+        raise DataError(f"The table of {node!r} has no {lack}.")
+    return values
+
+
+def _numbers(text: str, count: int, what: str) -> Floats:
+    words = text.replace(",", " ").split()
+    if len(words) != count:
+        raise DataError(f"{what} has {len(words):,} numbers, but needs {count:,}.")
+    try:
+        return np.array(words, dtype=float)
+    except ValueError as error:
+        raise DataError(f"{what} holds something other than numbers ({error}).") from None

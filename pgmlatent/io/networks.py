@@ -1,0 +1,91 @@
+"""Reading and writing networks and graphs as files."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pgmlatent.core.errors import DataError, LimitError, SpecError, listed
+from pgmlatent.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
+from pgmlatent.discrete.network import DiscreteNetwork
+from pgmlatent.graph import Graph
+from pgmlatent.io import bif, hugin, xmlbif
+from pgmlatent.io.declarations import assemble
+from pgmlatent.io.text import FilePath, read_text, replacing
+
+_XML_SUFFIXES = (".xml", ".xmlbif", ".bifxml")
+_READERS = {".bif": bif.read, **dict.fromkeys(_XML_SUFFIXES, xmlbif.read), ".net": hugin.read}
+_WRITERS = {".bif": bif.write, **dict.fromkeys(_XML_SUFFIXES, xmlbif.write)}
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def read_network(path: FilePath, *, max_tree_size: int = DEFAULT_MAX_TREE_SIZE) -> DiscreteNetwork:
+    """A network and its tables, from BIF (.bif), XMLBIF (.xml, .xmlbif, .bifxml) or Hugin (.net).
+
+    Rounding in a row's sum is divided out; any other fault in the file is a `DataError`.
+    """
+    suffix = Path(path).suffix.lower()
+    if suffix not in _READERS:
+        raise DataError(f"{path}: the name of a network file ends in one of {listed(_READERS)}.")
+    text = _read_lines(path)
+    read = xmlbif.read if text.lstrip().startswith("<") else _READERS[suffix]  # Weka's .bif is XML.
+    with _naming(path, DataError):
+        graph, tables = assemble(*read(text))
+    return DiscreteNetwork(graph, tables=tables, max_tree_size=max_tree_size)
+
+
+def write_network(network: DiscreteNetwork, path: FilePath) -> None:
+    """Write the states, tables and latent marks as BIF (.bif) or XMLBIF (.xml, .xmlbif, .bifxml).
+
+    `read_network` gives back the same names and, to the last bit, the same probabilities.
+    """
+    if not isinstance(network, DiscreteNetwork):
+        raise SpecError(
+            f"Expected a DiscreteNetwork, such as a fit's .model; got {type(network).__name__}."
+        )
+    suffix = Path(path).suffix.lower()
+    if suffix not in _WRITERS:
+        raise SpecError(f"Cannot write {path}: its name must end in one of {listed(_WRITERS)}.")
+    layout, flat = network._require_parameters()
+    if covariates := network.graph.covariates:
+        raise SpecError(
+            f"A network file needs a table for every node, and a covariate has none: "
+            f"{listed(covariates)}. Fit without [covariate], or keep the fit with fit.save(path)."
+        )
+    for node, states in layout.states.items():
+        for name in filter(_CONTROL_CHARACTER.search, (node, *states)):
+            raise SpecError(
+                f"A network file cannot hold the control character in {name!r}, in node {node!r}. "
+                "Rename it."
+            )
+    text = _WRITERS[suffix](layout, flat)
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="\n")
+
+
+def read_graph(path: FilePath) -> Graph:
+    """A graph from a file of DOT (.dot, .gv) or, under any other name, of dagitty's syntax."""
+    suffix = Path(path).suffix.lower()
+    if suffix in _READERS:
+        raise SpecError(f"{path} is named as a network file. Use read_network(path).graph.")
+    text = _read_lines(path)
+    with _naming(path, SpecError):
+        graph = Graph.from_dot(text) if suffix in (".dot", ".gv") else Graph.parse(text)
+        if not graph.nodes:
+            raise SpecError("The graph has no nodes.")
+    return graph
+
+
+def _read_lines(path: FilePath) -> str:
+    """With one kind of line end, which is what ends a comment."""
+    return re.sub(r"\r\n?", "\n", read_text(path))
+
+
+@contextmanager
+def _naming(path: FilePath, error: type[ValueError]) -> Iterator[None]:
+    try:
+        yield
+    except (DataError, SpecError) as fault:
+        raise error(f"{path}: {fault}") from None
+    except LimitError as fault:
+        raise LimitError(f"{path}: {fault}") from None
