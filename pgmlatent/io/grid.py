@@ -3,9 +3,8 @@
 import itertools
 import re
 import unicodedata
-from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -25,11 +24,16 @@ class Grid:
     ) -> None:
         self.source, self.unit = source, unit
         seen: dict[str | float, int] = defaultdict(itertools.count(1).__next__, {"": 0})
-        flat, lines, widths = array("i"), [], []
-        for line, record in records:
-            flat.fromlist(list(map(seen.__getitem__, record)))
-            lines.append(line)
-            widths.append(len(record))
+        lines, widths = [], []
+
+        def measured() -> Iterator[Sequence[str | float]]:
+            for line, record in records:
+                lines.append(line)
+                widths.append(len(record))
+                yield record
+
+        values = itertools.chain.from_iterable(measured())
+        flat = np.fromiter(map(seen.__getitem__, values), dtype=np.int32)
         codes, self.texts = pd.factorize(np.array([tidy(value) for value in seen], dtype=object))
         # A workbook's own numbers, which no choice of decimal mark can change.
         self.is_stored_number = np.zeros(len(self.texts), dtype=bool)
@@ -37,7 +41,7 @@ class Grid:
         self.lines, self.widths = np.array(lines, dtype=int), np.array(widths, dtype=int)
         self.cells = np.zeros((len(lines), max(widths, default=0)), dtype=np.int32, order="F")
         present = np.arange(self.cells.shape[1]) < self.widths[:, None]
-        self.cells[present] = codes.astype(np.int32)[np.frombuffer(flat, dtype=np.intc)]
+        self.cells[present] = codes.astype(np.int32)[flat]
         self.n_filled = np.count_nonzero(self.cells, axis=1)
         self.is_prose = np.isin(self.lines, list(prose))
 

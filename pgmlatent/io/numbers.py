@@ -16,6 +16,7 @@ def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_PLAIN_FRACTION = re.compile(r"-?(?:0|[1-9][0-9]*+)[.,](?:[0-9]{4,}+|[0-9]{1,2})")
 _TO_PYTHON = {
     ".": str.maketrans("\u2212", "-", ", '\u2019"),
     ",": str.maketrans("\u2212,", "-.", ". '\u2019"),
@@ -24,6 +25,8 @@ _TO_PYTHON = {
 
 def number(text: str, decimal: str) -> float:
     """The value of `text` under this decimal mark, or NaN if it is not a number."""
+    if _PLAIN_FRACTION.fullmatch(text):  # A shortcut for measurements, which rarely repeat.
+        return float(text.replace(",", ".")) if decimal in text else math.nan
     if not _PATTERNS[decimal].fullmatch(text):
         return math.nan
     value = float(text.translate(_TO_PYTHON[decimal]))

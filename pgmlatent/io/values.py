@@ -107,7 +107,7 @@ def decimal_marks(columns: Sequence[Column], delimiter: str | None) -> dict[str,
     """Each numeric column's decimal mark: by its own numbers, or else by the rest of the file."""
     in_file = {mark for column in columns for mark in column.marks()}
     if delimiter == "," and any(
-        "." in text for column in columns for text in column.texts[column.doubtful()][:1]
+        "." in text for column in columns for text in column.texts[column.doubtful()]
     ):
         in_file.add(".")
     chosen = {}
