@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import groupby, product
+from itertools import groupby, product, takewhile
 from typing import TYPE_CHECKING, Any
 
 from pgmlatent.core.errors import LimitError, SpecError
@@ -38,19 +38,33 @@ _NO_PAG = "a pag (partial ancestral graph) is not supported. Choose one dag or m
 def read(text: str) -> Spec:
     statements: list[Any] = parse(_GRAMMAR, text, what="the graph", error=SpecError).children
     spec = Spec()
-    # `dag { ... }` parses as a lone node and then a lone group.
-    heads = [statement.children for statement in statements]
-    if len(heads) in (2, 3) and all(len(head) == 1 for head in heads):
-        (first,), (last,) = heads[0], heads[-1]
-        if isinstance(first, str) and first in _WRAPPERS and not isinstance(last, str):
-            with at(first):
-                if first == "pag":
-                    raise SpecError(_NO_PAG)
-                if first == "digraph":
-                    raise SpecError("this is DOT. Read it with Graph.from_dot.")
-            spec.kind, statements = str(first), last.children
+    # `dag name { ... }` parses as one or two lone nodes and then a lone group.
+    lone = [_lone(statement) for statement in statements]
+    for position, word in enumerate(lone):
+        if not isinstance(word, str) or word.lower() not in _WRAPPERS:
+            continue
+        after = lone[position + 1 : position + 3]
+        groups = [end for end in takewhile(bool, after) if not isinstance(end, str)]
+        if not groups:
+            continue
+        with at(word):
+            if word.lower() == "pag":
+                raise SpecError(_NO_PAG)
+            if word.lower() == "digraph":
+                raise SpecError("this is DOT. Read it with Graph.from_dot, or from a .dot file.")
+            if position > 0 or groups[0] is not lone[-1]:
+                raise SpecError(
+                    f"{word} {{ ... }} must enclose the whole graph. A comment needs #."
+                )
+        spec.kind, statements = word.lower(), groups[0].children
+        break
     _read_statements(spec, statements)
     return spec
+
+
+def _lone(statement: Any) -> Any:
+    """The name or the group, if that is all there is to the statement."""
+    return statement.children[0] if len(statement.children) == 1 else None
 
 
 @contextmanager

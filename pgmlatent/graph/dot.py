@@ -3,6 +3,8 @@
 Our own attributes travel under a prefix, since DOT has other meanings for `label` and `pos`.
 """
 
+import re
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +16,14 @@ from pgmlatent.graph.spec import WHOLE_GRAPH, Key, Spec, value_text
 if TYPE_CHECKING:
     from pgmlatent.graph.graph import Graph
 
+type _Found = dict[Key, dict[str, Any]]
+
 _GRAMMAR = r"""
 start: "strict"i? ("digraph"i | "graph"i) _id? group
 group: "{" (chain | setting | defaults | ";" | ",")* "}"
 chain: _end (MARK _end)* attributes
-_end: node | ("subgraph"i _id?)? group
+_end: node | subgraph
+subgraph: ("subgraph"i _id?)? group
 node: _id (":" _id)*
 setting: _id "=" _id
 !defaults: ("graph"i | "node"i | "edge"i) attributes
@@ -41,58 +46,68 @@ _STYLES = {"latent": {"style": "dashed"}, "covariate": {"shape": "box"}}
 def read(text: str) -> Spec:
     """Attributes that only affect a drawing are passed over, all but an edge's `dir`."""
     spec = Spec()
-    _read_group(spec, parse(_GRAMMAR, text, what="the DOT text", error=SpecError).children[-1], {})
+    group = parse(_GRAMMAR, text, what="the DOT text", error=SpecError).children[-1]
+    # In DOT the last value wins, so none is applied until all are known.
+    found: _Found = defaultdict(dict)
+    _read_group(spec, found, group, {})
+    for key, settings in found.items():
+        _apply(spec, key, settings)
     return spec
 
 
+def _text(token: str) -> str:
+    """A backslash before the end of a line joins it to the next."""
+    return unquoted(re.sub(r"(\\\\)|\\\r?\n", r"\1", token))
+
+
 def _settings(trees: list[Any]) -> dict[str, Any]:
-    return {unquoted(tree.children[0]): tree.children[1] for tree in trees}
+    return {_text(tree.children[0]): tree.children[1] for tree in trees}
 
 
 def _apply(spec: Spec, key: Key, settings: Mapping[str, Any]) -> None:
     for name, token in settings.items():
         if key == WHOLE_GRAPH and name == _PREFIX + "kind":
-            spec.kind = unquoted(token)
+            spec.kind = _text(token)
         elif name.startswith(_PREFIX) or name in ("latent", "covariate"):
             with at(token):
-                spec.set(key, name.removeprefix(_PREFIX), unquoted(token))
+                spec.set(key, name.removeprefix(_PREFIX), _text(token))
 
 
-def _read_group(spec: Spec, group: Any, inherited: dict[str, dict[str, Any]]) -> list[str]:
+def _read_group(spec: Spec, found: _Found, group: Any, inherited: _Found) -> list[str]:
     defaults, named = dict(inherited), []
     for statement in group.children:
         if statement.data == "setting":
-            _apply(spec, WHOLE_GRAPH, _settings([statement]))
+            found[WHOLE_GRAPH] |= _settings([statement])
             continue
         *parts, attributes = statement.children
         settings = _settings(attributes.children)
         if statement.data == "defaults":
             defaults[parts[0].lower()] = defaults.get(parts[0].lower(), {}) | settings
             continue
-        ends = [_read_end(spec, end, defaults) for end in parts[::2]]
+        ends = [_read_end(spec, found, end, defaults) for end in parts[::2]]
         named += [node for end in ends for node in end]
         if len(ends) == 1:
             for node in ends[0]:
-                _apply(spec, node, settings)
+                found[node] |= settings
         settings = defaults.get("edge", {}) | settings
         for lefts, token, rights in zip(ends, parts[1::2], ends[1:], strict=False):
             with at(token):
-                mark = _MARKS.get(unquoted(settings.get("dir", "")), str(token))
+                mark = _MARKS.get(_text(settings.get("dir", "")), str(token))
                 edges = join(spec, lefts, mark, rights)
             for edge in edges:
-                _apply(spec, edge, settings)
-    _apply(spec, WHOLE_GRAPH, defaults.get("graph", {}))
+                found[edge] |= settings
+    found[WHOLE_GRAPH] |= defaults.get("graph", {})
     return list(dict.fromkeys(named))
 
 
-def _read_end(spec: Spec, end: Any, defaults: dict[str, dict[str, Any]]) -> list[str]:
-    if end.data == "group":
-        return _read_group(spec, end, defaults)
-    name = unquoted(end.children[0])
+def _read_end(spec: Spec, found: _Found, end: Any, defaults: _Found) -> list[str]:
+    if end.data == "subgraph":
+        return _read_group(spec, found, end.children[-1], defaults)
+    name = _text(end.children[0])
     if name not in spec.nodes:
         with at(end.children[0]):
             spec.add_node(name)
-        _apply(spec, name, defaults.get("node", {}))
+        found[name] |= defaults.get("node", {})
     return [name]
 
 

@@ -1,7 +1,9 @@
 """Drawing a graph with matplotlib alone."""
 
 import io
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,6 +25,7 @@ _HEIGHT = 0.42
 _MARGIN = 0.1
 _LARGEST_FIGURE = 30.0
 _ARROWS = {"->": "-|>", "<->": "<|-|>", "--": "-"}
+_BULGES = (1, -1, 0.5, -0.5, 1.5, -1.5, 2, -2)
 _INK = "#263238"
 
 
@@ -47,18 +50,20 @@ def _paint(graph: "Graph", ax: Axes, *, resize: bool) -> Axes:
         return ax
     widths = {node: max(_HEIGHT, _text_width(node) + 0.26) for node in graph.nodes}
     centres, bends = layout(graph, widths)
+    halves = np.array([[widths[node], _HEIGHT] for node in centres]) / 2
+    middles = np.array(list(centres.values()))
     joined = {canonical(parent, "--", child) for parent, child in graph.directed}
     routes = {}
     for edge in graph.edges:
         left, mark, right = edge
-        through = bends.get(edge, [])
-        in_the_way = mark == "--" and _passes_a_node(centres, left, right)
-        if mark == "<->" or in_the_way or (mark == "--" and canonical(*edge) in joined):
-            through = [_arc_top(centres, left, right)]
-        routes[edge] = _curve(np.array([centres[left], *through, centres[right]]))
+        if bends.get(edge):
+            routes[edge] = _curve(np.array([centres[left], *bends[edge], centres[right]]))
+            continue
+        may_be_straight = mark != "<->" and canonical(*edge) not in joined
+        others = np.array([node not in (left, right) for node in centres])
+        arcs = _arcs(centres[left], centres[right], middles.mean(axis=0), may_be_straight)
+        routes[edge] = _clearest(arcs, middles[others], halves[others])
 
-    halves = np.array([[widths[node], _HEIGHT] for node in centres]) / 2
-    middles = np.array(list(centres.values()))
     points = np.vstack([middles - halves, middles + halves, *routes.values()])
     low, high = points.min(axis=0) - _MARGIN, points.max(axis=0) + _MARGIN
     figure = ax.get_figure(root=True)
@@ -106,19 +111,25 @@ def _text_width(text: str) -> float:
     return float(TextPath((0, 0), plain, size=_FONT_SIZE).get_extents().width) / 72
 
 
-def _passes_a_node(centres: dict[str, Floats], left: str, right: str) -> bool:
-    line = np.linspace(centres[left], centres[right], 50)
-    others = [centre for node, centre in centres.items() if node not in (left, right)]
-    return any(np.linalg.norm(line - centre, axis=1).min() < _HEIGHT / 2 for centre in others)
-
-
-def _arc_top(centres: dict[str, Floats], left: str, right: str) -> Floats:
-    """The middle of an arc that bulges away from the centre of the drawing."""
-    chord, middle = centres[right] - centres[left], (centres[left] + centres[right]) / 2
+def _arcs(start: Floats, end: Floats, centre: Floats, may_be_straight: bool) -> Iterator[Floats]:
+    """Routes for an edge, the best-looking first: those that bulge away from `centre`."""
+    chord, middle = end - start, (start + end) / 2
     length = np.linalg.norm(chord) + 1e-9
     normal = np.array([-chord[1], chord[0]]) / length
-    outward = middle - np.mean(list(centres.values()), axis=0) + 1e-6
-    return np.asarray(middle + np.copysign(0.3 + 0.12 * length, normal @ outward) * normal)
+    bulge = np.copysign(0.3 + 0.12 * length, normal @ (middle - centre + 1e-6)) * normal
+    for size in (0, 0.25, -0.25, *_BULGES) if may_be_straight else _BULGES:
+        yield _curve(np.array([start, middle + size * bulge, end]))
+
+
+def _clearest(routes: Iterable[Floats], middles: Floats, halves: Floats) -> Floats:
+    """An edge that passes behind a node looks like two edges of that node."""
+    tried = []
+    for route in routes:
+        hidden = (np.abs(route[::4, None] - middles) < halves + 0.02).all(axis=-1).sum()
+        if not hidden:
+            return route
+        tried.append((hidden, route))
+    return min(tried, key=itemgetter(0))[1]
 
 
 def _curve(points: Floats) -> Floats:

@@ -3,13 +3,14 @@
 import graphlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import product
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from pgmlatent.core.errors import SpecError, listed, suggestion
-from pgmlatent.core.options import as_names
+from pgmlatent.core.options import as_names, one_of
 from pgmlatent.graph import dagitty, dot, interchange, separation
-from pgmlatent.graph.spec import Edge, Key, Spec, canonical, describe
+from pgmlatent.graph.spec import MARKS, Edge, Key, Spec, canonical, describe
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -140,10 +141,19 @@ class Graph:
         return tuple(other for other in self.nodes if other in blanket)
 
     def project(self) -> "Graph":
-        """The graph without its latent nodes that has the same separations among the others."""
+        """The graph without its latent nodes that has the same separations among the others.
+
+        Fixed values that would no longer hold, such as a child's error variance, are dropped.
+        """
         kept = [node for node in self.nodes if node not in self.latent]
         edges = separation.projected_edges(self, self.latent)
-        return Graph(Spec.of(kept, edges, self.attributes, self.kind))
+        attributes = {key: dict(given) for key, given in self.attributes.items()}
+        for edge in filter(edges.get, edges):
+            attributes.pop(edge, None)
+        for node in self.latent:
+            for child, name in product(self.children(node), ("variance", "intercept")):
+                attributes.get(child, {}).pop(name, None)
+        return Graph(Spec.of(kept, edges, attributes, "dag" if self.latent else self.kind))
 
     def with_edges(self, *, add: Edges = (), remove: Edges = ()) -> "Graph":
         """A changed copy. An edge is text such as "a <-> b", or a (parent, child) pair."""
@@ -222,6 +232,7 @@ class Graph:
             if len(edge) not in (2, 3):
                 raise SpecError(f"An edge is text, a pair or (node, mark, node); got {edge!r}.")
             mark = edge[1] if len(edge) == 3 else "--" if self.kind == "undirected" else "->"
+            one_of("mark", mark, (*MARKS, "<-"))
             return f"{dagitty.quoted(str(edge[0]))} {mark} {dagitty.quoted(str(edge[-1]))}"
 
         lines = [edges] if isinstance(edges, str) else [text(edge) for edge in edges]

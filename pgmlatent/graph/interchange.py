@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from pgmlatent.core.errors import SpecError
 from pgmlatent.core.options import one_of
-from pgmlatent.graph.spec import EDGE_ATTRIBUTES, NODE_ATTRIBUTES, WHOLE_GRAPH, Spec
+from pgmlatent.graph.spec import EDGE_ATTRIBUTES, MARKS, NODE_ATTRIBUTES, WHOLE_GRAPH, Spec
 
 if TYPE_CHECKING:
     from pgmlatent.graph.graph import Graph
@@ -27,7 +27,7 @@ def from_networkx(source: Any) -> Spec:
         raise SpecError("Two nodes have the same name when written as text; rename one.")
     default = "->" if source.is_directed() else "--"
     for left, right, data in source.edges(data=True):
-        mark = one_of("mark", data.get("mark", default), ("->", "<->", "--"))
+        mark = one_of("mark", data.get("mark", default), MARKS)
         known = {name: value for name, value in data.items() if name in EDGE_ATTRIBUTES}
         spec.update(spec.add_edge(str(left), mark, str(right)), known)
     return spec

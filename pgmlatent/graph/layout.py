@@ -27,10 +27,19 @@ def layout(
     if given := _given_positions(graph):
         return _spread(given, widths), {}
     if graph.undirected and not graph.directed:
-        import networkx as nx
-
-        return _spread(nx.kamada_kawai_layout(nx.Graph(graph.to_networkx())), widths), {}
+        return _spread(_by_distance(graph), widths), {}
     return _layered(graph, widths)
+
+
+def _by_distance(graph: "Graph") -> dict[str, Floats]:
+    import networkx as nx
+
+    plain = nx.Graph(graph.to_networkx())
+    steps = dict(nx.shortest_path_length(plain))
+    # Left alone, networkx puts separate parts so far apart that each shrinks to a point.
+    apart = 1 + max(max(row.values()) for row in steps.values())
+    distances = {a: {b: steps[a].get(b, apart) for b in plain} for a in plain}
+    return nx.kamada_kawai_layout(plain, dist=distances)
 
 
 def _given_positions(graph: "Graph") -> dict[str, Floats] | None:
@@ -39,7 +48,8 @@ def _given_positions(graph: "Graph") -> dict[str, Floats] | None:
         found = {node: np.array([float(x), -float(y)]) for node, (x, y) in pairs.items()}
     except (KeyError, ValueError):
         return None
-    return found if np.isfinite(list(found.values())).all() else None
+    is_distinct = len({tuple(place) for place in found.values()}) == len(found)
+    return found if is_distinct and np.isfinite(list(found.values())).all() else None
 
 
 def _spread(positions: dict[str, Floats], widths: Mapping[str, float]) -> dict[str, Floats]:

@@ -66,11 +66,12 @@ def _member_of_class(graph: "Graph") -> list[Edge]:
     return edges
 
 
-def projected_edges(graph: "Graph", hidden: Sequence[str]) -> list[Edge]:
-    """Edges among the other nodes that keep their separations."""
+def projected_edges(graph: "Graph", hidden: Sequence[str]) -> dict[Edge, bool]:
+    """Edges among the other nodes that keep their separations, and whether each hides a path."""
     if graph.undirected and (graph.kind != "undirected"):
         raise SpecError(f"A {graph.kind} graph with undirected edges cannot be projected.")
     edges = {canonical(*edge): edge for edge in graph.edges}
+    induced = set()
     for node in hidden:
         touching = [edges.pop(key) for key in list(edges) if node in (key[0], key[2])]
         parents = [a for a, mark, b in touching if mark == "->" and b == node]
@@ -85,4 +86,5 @@ def projected_edges(graph: "Graph", hidden: Sequence[str]) -> list[Edge]:
         added += [(a, "--", b) for a, b in combinations(neighbours, 2)]
         for edge in added:
             edges.setdefault(canonical(*edge), edge)
-    return list(edges.values())
+            induced.add(canonical(*edge))
+    return {edge: key in induced for key, edge in edges.items()}

@@ -14,6 +14,7 @@ type Edge = tuple[str, str, str]
 type Key = str | Edge
 
 WHOLE_GRAPH = ""
+MARKS = ("->", "<->", "--")
 KINDS = ("dag", "pdag", "mag")
 MAX_EDGES = 1_000_000
 MAX_STATES = 10_000
@@ -153,7 +154,7 @@ class Spec:
             read = readers[name](value)
         except ValueError as wanted:
             raise SpecError(f"{name!r} of {describe(key)} takes {wanted}; got {value!r}.") from None
-        if read is False:
+        if read is False and name not in self.attributes.get(key, ()):
             return
         given = self.attributes.setdefault(key, {})
         if given.setdefault(name, read) != read:
@@ -177,7 +178,8 @@ class Spec:
     ) -> "Spec":
         """Attributes of anything but these nodes and edges, or the whole, are left out."""
         spec = cls(kind)
-        keys = [WHOLE_GRAPH, *map(spec.add_node, nodes), *(spec.add_edge(*edge) for edge in edges)]
+        keys: list[Key] = [WHOLE_GRAPH, *map(spec.add_node, nodes)]
+        keys += [spec.add_edge(*edge) for edge in edges]
         for key in keys:
             spec.update(key, attributes.get(key, {}))
         return spec
