@@ -14,8 +14,8 @@ from pgmlatent.io.declarations import assemble
 from pgmlatent.io.text import FilePath, read_text, replacing
 
 _XML_SUFFIXES = (".xml", ".xmlbif", ".bifxml")
-_READERS = {".bif": bif.read, **dict.fromkeys(_XML_SUFFIXES, xmlbif.read), ".net": hugin.read}
-_WRITERS = {".bif": bif.write, **dict.fromkeys(_XML_SUFFIXES, xmlbif.write)}
+READERS = {".bif": bif.read, **dict.fromkeys(_XML_SUFFIXES, xmlbif.read), ".net": hugin.read}
+WRITERS = {".bif": bif.write, **dict.fromkeys(_XML_SUFFIXES, xmlbif.write)}
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -25,10 +25,10 @@ def read_network(path: FilePath, *, max_tree_size: int = DEFAULT_MAX_TREE_SIZE) 
     Rounding in a row's sum is divided out; any other fault in the file is a `DataError`.
     """
     suffix = Path(path).suffix.lower()
-    if suffix not in _READERS:
-        raise DataError(f"{path}: the name of a network file ends in one of {listed(_READERS)}.")
+    if suffix not in READERS:
+        raise DataError(f"{path}: the name of a network file ends in one of {listed(READERS)}.")
     text = _read_lines(path)
-    read = xmlbif.read if text.lstrip().startswith("<") else _READERS[suffix]  # Weka's .bif is XML.
+    read = xmlbif.read if text.lstrip().startswith("<") else READERS[suffix]  # Weka's .bif is XML.
     with _naming(path, DataError):
         graph, tables = assemble(*read(text))
     return DiscreteNetwork(graph, tables=tables, max_tree_size=max_tree_size)
@@ -44,8 +44,8 @@ def write_network(network: DiscreteNetwork, path: FilePath) -> None:
             f"Expected a DiscreteNetwork, such as a fit's .model; got {type(network).__name__}."
         )
     suffix = Path(path).suffix.lower()
-    if suffix not in _WRITERS:
-        raise SpecError(f"Cannot write {path}: its name must end in one of {listed(_WRITERS)}.")
+    if suffix not in WRITERS:
+        raise SpecError(f"Cannot write {path}: its name must end in one of {listed(WRITERS)}.")
     layout, flat = network._require_parameters()
     if covariates := network.graph.covariates:
         raise SpecError(
@@ -58,7 +58,7 @@ def write_network(network: DiscreteNetwork, path: FilePath) -> None:
                 f"A network file cannot hold the control character in {name!r}, in node {node!r}. "
                 "Rename it."
             )
-    text = _WRITERS[suffix](layout, flat)
+    text = WRITERS[suffix](layout, flat)
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", newline="\n")
 
@@ -66,7 +66,7 @@ def write_network(network: DiscreteNetwork, path: FilePath) -> None:
 def read_graph(path: FilePath) -> Graph:
     """A graph from a file of DOT (.dot, .gv) or, under any other name, of dagitty's syntax."""
     suffix = Path(path).suffix.lower()
-    if suffix in _READERS:
+    if suffix in READERS:
         raise SpecError(f"{path} is named as a network file. Use read_network(path).graph.")
     text = _read_lines(path)
     with _naming(path, SpecError):
