@@ -122,14 +122,12 @@ def _usual_methods(outlines: list[_Outline]) -> tuple[str, ...]:
     return tuple(m for m in outlines[0].usual if all(m in outline.usual for outline in outlines))
 
 
-def _checked_prior(
-    prior: Mapping[str, float] | Sequence[float] | None, names: list[str]
-) -> dict[str, float]:
+def _checked_prior(prior: Any, names: list[str]) -> dict[str, float]:
     if prior is None:
         prior = [1.0] * len(names)
     if not hasattr(prior, "keys") and isinstance(prior, Iterable) and len(prior) == len(names):
         prior = dict(zip(names, prior, strict=True))
-    given: dict[str, Any] = dict(prior) if hasattr(prior, "keys") else {}
+    given = dict(prior) if hasattr(prior, "keys") else {}
     if set(given) != set(names):
         raise SpecError(f"model_prior needs one number for each of {listed(names)}, and no more.")
     shares = {n: positive_number(f"The prior of {n!r}", given[n], or_zero=True) for n in names}

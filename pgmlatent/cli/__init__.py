@@ -1,0 +1,36 @@
+"""The `pgmlatent` command."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+
+from pgmlatent.cli.commands import app
+from pgmlatent.cli.options import with_flags
+from pgmlatent.core.errors import DataError, LimitError, ModelWarning, SpecError
+
+_BAD_INPUT = 2
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        # Warnings are held back, so that a command that fails says one thing only.
+        with warnings.catch_warnings(record=True, action="always", category=ModelWarning) as caught:
+            status = app(arguments or ["--help"], prog_name="pgmlatent", standalone_mode=False)
+    except typer.TyperException as error:
+        _say("Error", error.format_message())
+        return _BAD_INPUT
+    except (SpecError, DataError, LimitError) as error:
+        _say("Error", str(error))
+        return _BAD_INPUT
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        _say("Warning", message)
+    return status or 0
+
+
+def _say(kind: str, message: str) -> None:
+    # Any further lines point at a column, which the first line gives too.
+    typer.echo(f"{kind}: {with_flags(message.partition('\n')[0])}", err=True)

@@ -1,0 +1,103 @@
+"""The options that several commands share."""
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import pandas as pd
+from typer import Argument, Option
+
+from pgmlatent.core.columns import Columns
+from pgmlatent.io.tables import read_table
+
+type Command = Callable[..., None]
+
+Words = list[str] | None
+Models = Annotated[
+    Words, Option("--model", metavar="GRAPH", help="A graph, or a file that has one.")
+]
+Classes = Annotated[str | None, Option(help="Latent class models of the columns: 3, 1-4 or 2,5.")]
+Strength = Annotated[float, Option(help="The Dirichlet prior of every table row.")]
+Restarts = Annotated[int | None, Option(help="The number of random starts of EM.")]
+MaxIter = Annotated[int, Option(help="The most passes over the data in one run of EM.")]
+TreeSize = Annotated[int, Option(help="The limit on exact inference, in table entries.")]
+Seed = Annotated[int | None, Option(help="Makes the result repeatable.")]
+Json = Annotated[bool, Option("--json", help="Print JSON for programs.")]
+
+
+def out_option(suffixes: tuple[str, ...]) -> Any:
+    return Option(help=f"Also write a file: {', '.join(suffixes)}.")
+
+
+class Table(NamedTuple):
+    path: Path
+    data: pd.DataFrame
+    weights: str | None
+
+
+def _table(
+    path: Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV or xlsx file.")],
+    *,
+    columns: Annotated[Words, Option(help="Use only these columns: A,B,C.")] = None,
+    exclude: Annotated[Words, Option(help="Leave out these columns.")] = None,
+    weights: Annotated[str | None, Option(help="The column of counts.")] = None,
+    sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None,
+    delimiter: Annotated[str | None, Option(help="The character between cells.")] = None,
+    decimal: Annotated[Literal[".", ","] | None, Option(help="The decimal mark.")] = None,
+    header_line: Annotated[int | None, Option(help="The line of the column names.")] = None,
+    footer: Annotated[int | None, Option(help="How many last rows to leave out.")] = None,
+    empty_rows: Annotated[Literal["skip", "keep"] | None, Option(help="Rows such as ,,")] = None,
+    missing: Annotated[Words, Option(help="A further mark of a missing cell.")] = None,
+    not_missing: Annotated[Words, Option(help="A usual mark that is a label here.")] = None,
+    case_sensitive: Annotated[bool, Option("--case-sensitive", help="Yes is not yes.")] = False,
+) -> Table:
+    data = read_table(
+        path,
+        sheet=sheet,
+        delimiter=delimiter,
+        decimal=decimal,
+        header_line=header_line,
+        footer=footer,
+        empty_rows=empty_rows,
+        missing=missing or (),
+        not_missing=not_missing or (),
+        case_sensitive=case_sensitive,
+    )
+    kept, dropped = _column_names(data, columns) or data.columns, _column_names(data, exclude)
+    names = {*kept}.difference(dropped).union(_column_names(data, [weights] if weights else []))
+    return Table(path, data[[name for name in data.columns if name in names]], weights)
+
+
+def reading_a_table(command: Command) -> Command:
+    """Give a command, in place of its first argument, a file and the options for reading it."""
+    reader = inspect.signature(_table).parameters
+    path, *reading = reader.values()
+    _, *own = inspect.signature(command).parameters.values()
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        command(_table(**{name: options.pop(name) for name in reader}), **options)
+
+    run.__signature__ = inspect.Signature([path, *own, *reading])  # type: ignore[attr-defined]
+    run.__annotations__ = command.__annotations__ | _table.__annotations__
+    return run
+
+
+def with_flags(message: str) -> str:
+    """A message of the library, with the options of `read_table` spelt as flags."""
+    names = "|".join(inspect.signature(read_table).parameters)
+    return re.sub(
+        rf"(?<= )({names})=(?:True|\[(.*?)\]|(['\"].*?['\"]|[0-9]+))?",
+        lambda found: f"--{found[1].replace('_', '-')} {found[2] or found[3] or ''}".strip(),
+        message,
+    )
+
+
+def _column_names(data: pd.DataFrame, words: Words) -> list[str]:
+    """Each word is a column's name, or several with commas between."""
+    table = Columns(data)
+    names = [n for w in words or () for n in ([w] if w in table else map(str.strip, w.split(",")))]
+    return [data.columns[table.position(name)] for name in names]

@@ -1,0 +1,110 @@
+"""Results as text, as JSON and as files."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import typer
+
+from pgmlatent.core.errors import SpecError
+from pgmlatent.core.report import Report
+from pgmlatent.core.results import Fit
+from pgmlatent.evidence.comparison import Comparison
+from pgmlatent.io.networks import WRITERS, write_network
+from pgmlatent.io.tables import write_csv
+from pgmlatent.io.text import replacing
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+QUERY_SUFFIXES = (".json", ".csv")
+COMPARE_SUFFIXES = (*QUERY_SUFFIXES, ".png", ".svg", ".pdf")
+FIT_SUFFIXES = (".nc", *COMPARE_SUFFIXES, *WRITERS)
+
+
+def check_destination(
+    out: Path | None, suffixes: tuple[str, ...], inputs: Iterable[str | Path]
+) -> None:
+    """Refuse before the work is done, not after."""
+    if out is None:
+        return
+    if out.suffix.lower() not in suffixes:
+        raise SpecError(f"--out must end in one of {', '.join(suffixes)}; got {out}.")
+    if not out.parent.is_dir():
+        raise SpecError(f"--out is in {out.parent}, which is not a folder.")
+    if any(out.resolve() == Path(source).resolve() for source in inputs):
+        raise SpecError(f"--out would overwrite the input {out}. Choose another name.")
+
+
+@dataclass(frozen=True)
+class Output:
+    """One result, in each of its forms. `writers` has the ones that depend on its type."""
+
+    text: str
+    record: dict[str, Any]
+    table: pd.DataFrame
+    plot: Callable[[], Any] | None = None
+    writers: Mapping[str, Callable[[Path], None]] = field(default_factory=dict)
+
+    def deliver(self, as_json: bool, out: Path | None) -> None:
+        record = json.dumps(self.record, indent=2, allow_nan=False)
+        typer.echo(record if as_json else self.text)
+        if out is None:
+            return
+        suffix = out.suffix.lower()
+        if suffix in self.writers:
+            self.writers[suffix](out)
+        elif suffix == ".csv":
+            write_csv(self.table, out)
+        else:
+            with replacing(out) as temporary:
+                if suffix == ".json" or self.plot is None:
+                    temporary.write_text(record + "\n")
+                else:
+                    self.plot().figure.savefig(temporary, dpi=150)
+
+
+def of_fit(fit: Fit[Any]) -> Output:
+    table = fit.parameters.reset_index()
+    figures = "log_likelihood n_parameters n_rows bic aic estimate converged n_iter notes"
+    record = {name: getattr(fit, name) for name in figures.split()}
+    record |= {"graph": str(fit.model.graph), "parameters": _rows(table)}
+    writers = dict.fromkeys(WRITERS, lambda path: write_network(fit.model, path))
+    return Output(fit.summary(), record, table, fit.plot, {".nc": fit.save, **writers})
+
+
+def of_comparison(comparison: Comparison) -> Output:
+    table = comparison.table.reset_index()
+    record = {
+        "best": comparison.best,
+        "probability_method": comparison.probability_method,
+        "table": _rows(table),
+        "evidence": {
+            name: {method: asdict(evidence) for method, evidence in own.items()}
+            for name, own in comparison.evidence.items()
+        },
+        "notes": comparison.notes,
+    }
+    return Output(repr(comparison), record, table, comparison.plot)
+
+
+def of_query(answer: "xr.DataArray", given: Mapping[str, str], do: Mapping[str, str]) -> Output:
+    nodes, series = list(map(str, answer.dims)), answer.to_series()
+    conditions = [f"{n}={s}" for n, s in given.items()] + [f"do({n}={s})" for n, s in do.items()]
+    title = f"P({', '.join(nodes)}{' | ' * bool(conditions)}{', '.join(conditions)})"
+    states = _rows(series.index.to_frame())
+    record = {
+        "nodes": nodes,
+        "given": given,
+        "do": do,
+        "table": [{"states": s, "probability": p} for s, p in zip(states, series, strict=True)],
+    }
+    text = Report.of([title], series.to_frame(), digits=6)
+    return Output(text, record, series.reset_index(allow_duplicates=True))
+
+
+def _rows(table: pd.DataFrame) -> list[dict[str, Any]]:
+    return table.astype(object).where(table.notna(), None).to_dict("records")
