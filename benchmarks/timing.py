@@ -1,0 +1,39 @@
+"""What the benchmarks share. Import it first: it holds every library to one thread."""
+
+import os
+import platform
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+for _library in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
+    os.environ[f"{_library}_NUM_THREADS"] = "1"
+warnings.simplefilter("ignore")
+
+ROOT = Path(__file__).parents[1]
+
+
+def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def seconds_per_pass(run: Callable[[int], object], few: int, many: int, repeats: int = 3) -> float:
+    """The difference between a long run and a short one, which leaves out the setting up."""
+    short, long = (best_seconds(lambda n=n: run(n), repeats) for n in (few, many))
+    return (long - short) / (many - few)
+
+
+def verdict(what: str, figure: float, *, least: float = 0, most: float = float("inf")) -> None:
+    target = f"at least {least:,g}" if least else f"at most {most:,g}"
+    outcome = "met" if least <= figure <= most else "MISSED"
+    print(f"{what}: {figure:,.4g} (target {target}: {outcome})", flush=True)
+
+
+def describe_machine() -> None:
+    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
