@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from pgmlatent.core.arrays import Floats
-from pgmlatent.core.compiled import SECONDS_PER_CALL, VECTOR, callback, kernel, specialised
+from pgmlatent.core.compiled import MATRIX, VECTOR, callback, kernel
 from pgmlatent.core.likelihood import Likelihood, LikelihoodKernel
 from pgmlatent.core.parallel import checkpoint
 
@@ -54,7 +54,7 @@ class Objective:
         points = np.tile(start, (5, 1))
         state = np.array([0.0, -np.inf, -np.inf, 1.0, 1.0])
         scratch = np.empty((2, self.likelihood.n_statistics))
-        per_call = int(min(SECONDS_PER_CALL / self.likelihood.seconds + 1, _MOST_PASSES_PER_CALL))
+        per_call = self.likelihood.passes_per_call(_MOST_PASSES_PER_CALL)
         chunks, converged = [], False
         while not converged and (done := int(state[_PASSES])) <= max_iter:
             checkpoint()
@@ -66,19 +66,14 @@ class Objective:
 
     @cached_property
     def _passes(self) -> Callable[..., bool]:
-        likelihood, own = self.likelihood, (self.prepare, self.maximise, self.prior)
-        if likelihood.is_slow:
-            return partial(_run_passes, likelihood.interruptible, likelihood.data, *own)
-        prior, matrix = numba.typeof(self.prior), types.float64[:, ::1]
-        loop = specialised(
+        prior = numba.typeof(self.prior)
+        loop = self.likelihood.inside(
             _run_passes,
-            *likelihood.types,
             callback(types.float64, prior, VECTOR, VECTOR),
             callback(types.void, prior, VECTOR, VECTOR),
-            prior,
-            *(matrix, VECTOR, matrix, VECTOR, types.float64),
+            *(prior, MATRIX, VECTOR, MATRIX, VECTOR, types.float64),
         )
-        return partial(loop, likelihood.kernel, likelihood.data, *own)
+        return partial(loop, self.prepare, self.maximise, self.prior)
 
 
 def _run_passes(

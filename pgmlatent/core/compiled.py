@@ -12,6 +12,8 @@ SECONDS_PER_CALL = 0.2
 """The work that one kernel call aims at, so that progress shows and Ctrl-C works."""
 
 VECTOR = types.float64[::1]
+MATRIX = types.float64[:, ::1]
+GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 
 # Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
 _OPTIONS: dict[str, Any] = {

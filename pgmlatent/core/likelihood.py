@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numba
 from numba import types
 
 from pgmlatent.core.arrays import Floats
-from pgmlatent.core.compiled import SECONDS_PER_CALL, VECTOR, callback
+from pgmlatent.core.compiled import SECONDS_PER_CALL, VECTOR, callback, specialised
 
 type LikelihoodKernel = Callable[[Any, Floats, Floats], float]
 
@@ -32,11 +32,19 @@ class Likelihood:
     def is_slow(self) -> bool:
         return self.seconds > SECONDS_PER_CALL
 
-    @cached_property
-    def types(self) -> tuple[Any, Any]:
-        """The numba types of `kernel` and of `data`."""
+    def passes_per_call(self, most: int) -> int:
+        return int(min(SECONDS_PER_CALL / self.seconds + 1, most))
+
+    def inside(self, loop: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+        """Bind `loop(kernel, data, ...)`, compiled for further arguments of these numba types.
+
+        If one pass is slow, the loop stays in Python, where it can be interrupted.
+        """
+        if self.is_slow:
+            return partial(loop, self.interruptible, self.data)
         data = numba.typeof(self.data)
-        return callback(types.float64, data, VECTOR, VECTOR), data
+        kernel = callback(types.float64, data, VECTOR, VECTOR)
+        return partial(specialised(loop, kernel, data, *arguments), self.kernel, self.data)
 
     def __call__(self, parameters: Floats, statistics: Floats) -> float:
         function = self.interruptible if self.is_slow else self.kernel

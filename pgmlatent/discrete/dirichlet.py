@@ -54,13 +54,18 @@ def log_marginal(prior: Prior, counts: Floats) -> float:
     return log_beta(prior.concentrations + counts, prior.row_bounds) - prior.log_constant
 
 
-def draw_tables(layout: Layout, concentrations: Floats, rng: np.random.Generator, n: int) -> Floats:
+def log_gammas(shapes: Floats, rng: np.random.Generator, n: int) -> Floats:
     """Shape (n, entries). Gamma(a) is Gamma(a + 1) U^(1/a), whose logarithm cannot underflow."""
-    shape = (n, len(concentrations))
-    logs = np.log(rng.standard_gamma(concentrations + 1, shape))
-    logs -= rng.standard_exponential(shape) / concentrations
-    peaks = np.maximum.reduceat(logs, layout.row_bounds[:-1], axis=1)
-    return layout.normalised(np.exp(logs - np.repeat(peaks, np.diff(layout.row_bounds), axis=1)))
+    size = (n, len(shapes))
+    return np.log(rng.standard_gamma(shapes + 1, size)) - rng.standard_exponential(size) / shapes
+
+
+def draw_log_tables(
+    layout: Layout, concentrations: Floats, rng: np.random.Generator, n: int
+) -> Floats:
+    logs = log_gammas(concentrations, rng, n)
+    totals = np.logaddexp.reduceat(logs, layout.row_bounds[:-1], axis=1)
+    return logs - np.repeat(totals, np.diff(layout.row_bounds), axis=1)
 
 
 @kernel

@@ -16,7 +16,7 @@ from pgmlatent.core.restarts import DEFAULT_MAX_ITER, DEFAULT_TOL, Search
 from pgmlatent.core.results import Fit, VariationalFit
 from pgmlatent.discrete import fitting, specs, traces
 from pgmlatent.discrete.cases import encode
-from pgmlatent.discrete.dirichlet import Concentration, draw_tables
+from pgmlatent.discrete.dirichlet import Concentration, draw_log_tables
 from pgmlatent.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
 from pgmlatent.discrete.layout import Layout, layout_of_tables
 from pgmlatent.discrete.learning import Learner
@@ -298,7 +298,7 @@ class DiscreteNetwork:
         import xarray as xr
 
         layout = self._require_parameters()[0]
-        tables = draw_tables(layout, parameters["concentration"].to_numpy(), rng, draws)
+        tables = np.exp(draw_log_tables(layout, parameters["concentration"].to_numpy(), rng, draws))
         return xr.DataTree.from_dict({"posterior": traces.labelled_draws(layout, tables[None])})
 
     def _to_record(self) -> tuple[dict[str, Any], dict[str, Floats]]:
