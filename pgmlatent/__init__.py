@@ -7,11 +7,13 @@ from pgmlatent.core.results import Fit, VariationalFit
 from pgmlatent.discrete.network import DiscreteNetwork, latent_class
 from pgmlatent.evidence.comparing import compare
 from pgmlatent.evidence.comparison import Comparison
+from pgmlatent.evidence.estimation import estimate_evidence
 from pgmlatent.evidence.result import Evidence
 from pgmlatent.graph import Graph
 from pgmlatent.io.fits import load
 from pgmlatent.io.networks import read_graph, read_network, write_network
 from pgmlatent.io.tables import read_table
+from pgmlatent.structure.enumeration import bipartite_structures
 
 __version__ = version("pgmlatent")
 
@@ -26,7 +28,9 @@ __all__ = [
     "ModelWarning",
     "SpecError",
     "VariationalFit",
+    "bipartite_structures",
     "compare",
+    "estimate_evidence",
     "latent_class",
     "load",
     "read_graph",

@@ -13,6 +13,7 @@ from pgmlatent.core.restarts import DEFAULT_MAX_ITER
 from pgmlatent.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
 from pgmlatent.discrete.network import DiscreteNetwork
 from pgmlatent.evidence import comparing
+from pgmlatent.evidence.scoring import Settings
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -68,6 +69,15 @@ def compare(
     models: options.Models = None,
     classes: options.Classes = None,
     methods: Annotated[str | None, Option(help="The scores to compute, such as bic,vb.")] = None,
+    target_error: Annotated[
+        float, Option(help="The standard error to reach.")
+    ] = Settings.target_error,
+    time_budget: Annotated[
+        float, Option(help="The most seconds for one score.")
+    ] = Settings.time_budget,
+    shortlist: Annotated[
+        int, Option(help="How many models to anneal.")
+    ] = comparing.DEFAULT_SHORTLIST,
     concentration: options.Strength = 1.0,
     restarts: options.Restarts = None,
     max_iter: options.MaxIter = DEFAULT_MAX_ITER,
@@ -87,6 +97,9 @@ def compare(
         table.data,
         methods=None if methods is None else methods.replace(",", " ").split(),
         weights=table.weights,
+        shortlist=shortlist,
+        target_error=target_error,
+        time_budget=time_budget,
         restarts=restarts,
         max_iter=max_iter,
         random_seed=seed,

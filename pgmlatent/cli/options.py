@@ -87,7 +87,12 @@ def reading_a_table(command: Command) -> Command:
 
 
 def with_flags(message: str) -> str:
-    """A message of the library, with the options of `read_table` spelt as flags."""
+    """A message of the library, with the options spelt as flags."""
+    message = re.sub(
+        r"(?<= )(target_error|time_budget|max_iter|max_tree_size)\b",
+        lambda found: "--" + found[1].replace("_", "-"),
+        re.sub(r'(?<= )method="(\w+)"', r"--methods \1", message),
+    )
     names = "|".join(inspect.signature(read_table).parameters)
     return re.sub(
         rf"(?<= )({names})=(?:True|\[(.*?)\]|(['\"].*?['\"]|[0-9]+))?",

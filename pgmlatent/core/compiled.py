@@ -27,7 +27,10 @@ _compiling = threading.Lock()
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile on first use: serial, cached on disk, and free of the interpreter's lock."""
-    return numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS)(function)
+    # Sent by name, so that a worker process reads it from disk and does not compile it again.
+    compiled.__reduce_ex__ = lambda _: function.__qualname__  # type: ignore[method-assign, assignment]
+    return compiled
 
 
 def interpreted[F: Callable[..., Any]](compiled: F) -> F:

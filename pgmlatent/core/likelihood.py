@@ -19,7 +19,7 @@ class Likelihood:
     """`kernel(data, parameters, statistics)` returns log p(data) and fills `statistics`.
 
     `interruptible` is the same function for passes too long for one kernel call, and `seconds`
-    is a rough cost of a pass. It sets the size of chunks, and never a result.
+    is a rough cost of a pass. It is computed, not timed, so it is the same on every machine.
     """
 
     kernel: LikelihoodKernel
@@ -32,6 +32,11 @@ class Likelihood:
     def is_slow(self) -> bool:
         return self.seconds > SECONDS_PER_CALL
 
+    @property
+    def for_python(self) -> tuple[LikelihoodKernel, Any]:
+        """The function and its first argument, for a loop that is not compiled."""
+        return self.interruptible if self.is_slow else self.kernel, self.data
+
     def passes_per_call(self, most: int) -> int:
         return int(min(SECONDS_PER_CALL / self.seconds + 1, most))
 
@@ -41,11 +46,11 @@ class Likelihood:
         If one pass is slow, the loop stays in Python, where it can be interrupted.
         """
         if self.is_slow:
-            return partial(loop, self.interruptible, self.data)
+            return partial(loop, *self.for_python)
         data = numba.typeof(self.data)
         kernel = callback(types.float64, data, VECTOR, VECTOR)
         return partial(specialised(loop, kernel, data, *arguments), self.kernel, self.data)
 
     def __call__(self, parameters: Floats, statistics: Floats) -> float:
-        function = self.interruptible if self.is_slow else self.kernel
-        return function(self.data, parameters, statistics)
+        function, data = self.for_python
+        return function(data, parameters, statistics)

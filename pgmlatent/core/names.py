@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-_RESERVED = ("chain", "draw", "sample", "row", "summary", "rows", ".")
+_RESERVED = ("chain", "draw", "sample", "row", "summary", "rows", "row_weights", "tables", ".")
 _FORBIDDEN = re.compile(r"/|::|[\x00-\x1f\x7f]")
 
 

@@ -17,11 +17,15 @@ from rich.progress import (
 _QUIET_SECONDS = 1.0
 
 
+def is_watched() -> bool:
+    console = Console(stderr=True)
+    return console.is_terminal or console.is_jupyter
+
+
 @contextmanager
 def progress(title: str, total: int, *, show: bool) -> Iterator[Callable[[], None]]:
     """Give a function to call after each of `total` tasks. The bar goes to standard error."""
-    console = Console(stderr=True) if show else None
-    if console is None or not (console.is_terminal or console.is_jupyter):
+    if not (show and is_watched()):
         yield lambda: None
         return
     bar = Progress(
@@ -30,7 +34,7 @@ def progress(title: str, total: int, *, show: bool) -> Iterator[Callable[[], Non
         BarColumn(),
         MofNCompleteColumn(),
         TimeElapsedColumn(),
-        console=console,
+        console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
     )

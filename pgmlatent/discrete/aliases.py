@@ -1,41 +1,137 @@
-"""Relabellings of hidden nodes that leave the posterior unchanged, so that each mode has copies."""
+"""Relabellings of hidden nodes that leave the posterior unchanged, so that each mode has copies.
+
+A relabelling is a permutation of the flat tables: `tables[..., order]` is the copy.
+"""
 
 import math
-from collections import Counter
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
+from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.discrete.learning import Learner
 
+MOST_LISTED = 720
 
-def exchangeable_states(learner: Learner, node: str) -> list[list[int]]:
-    """Groups of a hidden node's states that the prior does not tell apart."""
-    layout = learner.layout
-    groups: dict[bytes, list[int]] = {}
-    owners = [node, *layout.structure.children(node)]
-    for state in range(len(layout.states[node])):
-        slices = (
-            layout.table(learner.prior.concentrations, own).take(
-                state, layout.family(own).index(node)
+_MOST_LISTED_ENTRIES = 20_000_000
+_ROUNDS = 4
+_FLOOR = 1e-8
+
+
+class Aliases:
+    """States that the prior does not tell apart may trade places, and so may twin nodes."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.learner, self.layout = learner, learner.layout
+        self._identity: Integers = np.arange(self.layout.n_entries)
+        self._states = [(n, group) for n in learner.hidden for group in self._exchangeable(n)]
+        twins = defaultdict(list)
+        for node in learner.hidden:
+            twins[self._twin_key(node)].append(node)
+        self._twins = list(twins.values())
+
+    @property
+    def log_count(self) -> float:
+        sizes = [*(len(group) for _, group in self._states), *map(len, self._twins)]
+        return math.fsum(math.lgamma(size + 1) for size in sizes)
+
+    @cached_property
+    def all(self) -> Integers | None:
+        """Every relabelling, shape (copies, entries), or None if there are too many."""
+        most = min(MOST_LISTED, _MOST_LISTED_ENTRIES / len(self._identity))
+        if self.log_count > math.log(max(most, 1) + 0.5):
+            return None
+        orders, seen = [self._identity], {self._identity.tobytes()}
+        for order in orders:
+            for swapped in order[self._swaps]:
+                if swapped.tobytes() not in seen:
+                    seen.add(swapped.tobytes())
+                    orders.append(swapped)
+        return np.array(orders)
+
+    def aligned(self, draws: Floats, pivot: Floats) -> Floats:
+        """Relabel each draw (..., entries) to agree with the rest, the largest class first.
+
+        A draw takes the labels under which it best explains the counts expected at a pivot, which
+        then moves to the mean of the draws.
+        """
+        if not self.log_count:
+            return draws
+        result, engine = draws.reshape(-1, draws.shape[-1]).copy(), self.learner.engine
+        for _ in range(_ROUNDS):
+            self._align(result, engine.expected_counts(pivot)[1])
+            pivot = result.mean(axis=0)
+        counts = engine.expected_counts(pivot)[1]
+        order = self._identity
+        for node, group in self._states:
+            table = self.layout.table(counts, node)
+            sizes, states = (
+                table.reshape(-1, table.shape[-1]).sum(axis=0),
+                np.arange(table.shape[-1]),
             )
-            for own in owners
-        )
-        groups.setdefault(b"".join(part.tobytes() for part in slices), []).append(state)
-    return list(groups.values())
+            states[group] = sorted(group, key=lambda state: -sizes[state])
+            order = order[self._with_states(node, states)]
+        return result[:, order].reshape(draws.shape)
 
+    def _align(self, draws: Floats, counts: Floats) -> None:
+        """Among all relabellings if they can be listed, and otherwise one best swap at a time."""
+        moves = self._swaps if self.all is None else self.all
+        gains = counts[np.argsort(moves, axis=1)] - counts
+        active = np.arange(len(draws))
+        while len(active):
+            scores = np.log(draws[active] + _FLOOR) @ gains.T
+            improves = scores.max(axis=1) > 1e-9 * counts.sum()
+            active, best = active[improves], scores[improves].argmax(axis=1)
+            draws[active] = np.take_along_axis(draws[active], moves[best], axis=1)
 
-def twin_key(learner: Learner, node: str) -> Hashable:
-    """Equal for hidden nodes that can trade places: the same neighbours, states and prior."""
-    layout, graph = learner.layout, learner.layout.structure
-    children = frozenset(graph.children(node)).intersection(learner.learnable)
-    priors = [layout.table(learner.prior.concentrations, own) for own in (node, *children)]
-    if any(np.ptp(prior) > 0 for prior in priors):
-        return node
-    return frozenset(graph.parents(node)), children, len(layout.states[node]), priors[0].flat[0]
+    @cached_property
+    def _swaps(self) -> Integers:
+        swaps = [self._identity]
+        for node, group in self._states:
+            for a, b in combinations(group, 2):
+                states = np.arange(len(self.layout.states[node]))
+                states[[a, b]] = b, a
+                swaps.append(self._with_states(node, states))
+        swaps += [self._with_twins(*pair) for own in self._twins for pair in combinations(own, 2)]
+        return np.array(swaps)
 
+    def _with_states(self, node: str, states: Integers) -> Integers:
+        layout, order = self.layout, self._identity.copy()
+        for own in (node, *layout.structure.children(node)):
+            table = layout.table(order, own)
+            table[...] = table.take(states, layout.family(own).index(node))
+        return order
 
-def log_aliases(learner: Learner) -> float:
-    sizes = [len(group) for node in learner.hidden for group in exchangeable_states(learner, node)]
-    sizes += Counter(twin_key(learner, node) for node in learner.hidden).values()
-    return math.fsum(math.lgamma(size + 1) for size in sizes)
+    def _with_twins(self, a: str, b: str) -> Integers:
+        layout, order, other = self.layout, self._identity.copy(), {a: b, b: a}
+        for own in (a, b, *self._children(a)):
+            source = other.get(own, own)
+            axes = [layout.family(source).index(other.get(n, n)) for n in layout.family(own)]
+            layout.table(order, own)[...] = layout.table(self._identity, source).transpose(axes)
+        return order
+
+    def _children(self, node: str) -> frozenset[str]:
+        return frozenset(self.layout.structure.children(node)).intersection(self.learner.learnable)
+
+    def _exchangeable(self, node: str) -> Sequence[list[int]]:
+        layout, alpha = self.layout, self.learner.prior.concentrations
+        groups = defaultdict(list)
+        for state in range(len(layout.states[node])):
+            slices = (
+                layout.table(alpha, own).take(state, layout.family(own).index(node))
+                for own in (node, *layout.structure.children(node))
+            )
+            groups[b"".join(part.tobytes() for part in slices)].append(state)
+        return list(groups.values())
+
+    def _twin_key(self, node: str) -> Hashable:
+        """Equal for hidden nodes with the same neighbours, states and prior."""
+        layout, children = self.layout, self._children(node)
+        priors = [layout.table(self.learner.prior.concentrations, n) for n in (node, *children)]
+        if any(np.ptp(prior) > 0 for prior in priors):
+            return node
+        parents = frozenset(layout.structure.parents(node))
+        return parents, children, len(layout.states[node]), priors[0].flat[0]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -71,7 +72,7 @@ class Engine:
         )
         self.likelihood = Likelihood(
             propagation.expected_counts,
-            interpreted(propagation.expected_counts),
+            partial(interpreted(propagation.count), rng=None),
             self.circuit,
             self.n_entries,
             seconds,
@@ -88,7 +89,9 @@ class Engine:
         for mode in (propagation.LINEAR, propagation.LOG_SUM):
             propagation.load_tables(circuit, np.array(tables), values, mode)
             parts = range(len(circuit.parts) - 1)
-            totals = (propagation.run_part(circuit, i, values, slots, mode, False) for i in parts)
+            totals = (
+                propagation.run_part(circuit, i, values, slots, mode, False, None) for i in parts
+            )
             if not any(map(math.isnan, totals)):
                 break
         return values[0, circuit.stages[-1, 7] :][self.pattern_of_row]

@@ -118,9 +118,10 @@ class Layout:
     def normalised(self, flat: Floats) -> Floats:
         return flat / self.row_sums(flat)
 
-    def table(self, flat: Floats, node: str) -> Floats:
+    def table[A: np.ndarray](self, flat: A, node: str) -> A:
         """A view of one node's table. Leading axes of `flat` are kept."""
-        return flat[..., self.spans[node]].reshape(*flat.shape[:-1], *self.shape(node))
+        view: Any = flat[..., self.spans[node]]
+        return view.reshape(*flat.shape[:-1], *self.shape(node))
 
     def labelled(self, values: Floats, nodes: tuple[str, ...], name: str) -> "xr.DataArray":
         import xarray as xr
@@ -144,7 +145,13 @@ class Layout:
         index = pd.MultiIndex.from_tuples(keys, names=["node", "given", "state"])
         return pd.DataFrame(columns, index)
 
-    def flatten(self, tables: Mapping[str, Any], error: type[ValueError] = SpecError) -> Floats:
+    def flatten(
+        self,
+        tables: Mapping[str, Any],
+        error: type[ValueError] = SpecError,
+        *,
+        rounding: float = _ROUNDING,
+    ) -> Floats:
         """Check a table for each node and join them. Rounding in a row's sum is divided out."""
         flat = np.empty(self.n_entries)
         for node in self.scored:
@@ -156,7 +163,7 @@ class Layout:
                 )
             rows = table.reshape(-1, table.shape[-1])
             sums = rows.sum(axis=1)
-            if len(bad := np.flatnonzero(~(abs(sums - 1) <= _ROUNDING) | (rows < 0).any(axis=1))):
+            if len(bad := np.flatnonzero(~(abs(sums - 1) <= rounding) | (rows < 0).any(axis=1))):
                 given = self.row_names(node)[bad[0]]
                 raise error(
                     f"The probabilities of {node!r}{f' given {given}' if given else ''} must be "

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Floats
+from pgmlatent.core.chains import Chains
 from pgmlatent.core.errors import SpecError, warn
 from pgmlatent.core.options import RandomSeed, generator, one_of, seed_sequence, whole_number
 from pgmlatent.core.parallel import Workers
@@ -20,6 +21,7 @@ from pgmlatent.discrete.dirichlet import Concentration, draw_log_tables
 from pgmlatent.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
 from pgmlatent.discrete.layout import Layout, layout_of_tables
 from pgmlatent.discrete.learning import Learner
+from pgmlatent.discrete.posterior import sample
 from pgmlatent.discrete.prediction import Predictor, state_code
 from pgmlatent.discrete.scorer import DiscreteScorer
 from pgmlatent.evidence.result import Evidence
@@ -28,8 +30,10 @@ from pgmlatent.graph import Graph, as_graph
 from pgmlatent.graph.graph import known_nodes, with_node_attributes
 
 if TYPE_CHECKING:
+    import pymc as pm
     import xarray as xr
     from matplotlib.figure import Figure
+    from pytensor.tensor import TensorVariable
 
 type Start = DiscreteNetwork | Fit[DiscreteNetwork] | VariationalFit[DiscreteNetwork] | None
 
@@ -163,6 +167,65 @@ class DiscreteNetwork:
         warn(*doubts)
         return fit
 
+    def sample(
+        self,
+        data: pd.DataFrame,
+        *,
+        weights: str | None = None,
+        draws: int = 1000,
+        tune: int = 1000,
+        chains: int = 4,
+        method: str = "gibbs",
+        thin: int | None = None,
+        target_accept: float = 0.9,
+        relabel: bool = True,
+        log_likelihood: bool | None = None,
+        prior_predictive: bool = False,
+        posterior_predictive: bool = False,
+        random_seed: RandomSeed = None,
+        cores: int | None = None,
+        progressbar: bool = True,
+    ) -> "xr.DataTree":
+        """Draw the tables from their posterior, by "gibbs" or "nuts", as a trace for ArviZ.
+
+        One step in `thin` is kept: by default up to one in 20 for Gibbs, where steps are cheap.
+        `relabel` undoes label switching, and puts each hidden node's largest class first. The
+        row-wise `log_likelihood` is included unless it is too large.
+        """
+        seed, workers = seed_sequence(random_seed), Workers(cores, progressbar)
+        options = Chains(seed, workers, method, draws, tune, chains, thin, target_accept)
+        wanted = {
+            "log_likelihood": log_likelihood,
+            "prior_predictive": bool(prior_predictive),
+            "posterior_predictive": bool(posterior_predictive),
+        }
+        return sample(self._learner(data, weights), options, relabel=relabel, wanted=wanted)
+
+    def to_pymc(self, data: pd.DataFrame, *, weights: str | None = None) -> "pm.Model":
+        """An ordinary PyMC model, with the hidden nodes and the missing cells summed out.
+
+        Its one free variable, "tables", has every entry; `p_A` is a labelled view of A's table.
+        """
+        from pgmlatent.backend.discrete import network_model
+
+        return network_model(self._learner(data, weights))
+
+    def pymc_likelihood(
+        self,
+        name: str,
+        *,
+        tables: Mapping[str, Any],
+        data: pd.DataFrame,
+        weights: str | None = None,
+    ) -> "TensorVariable":
+        """Add the log-likelihood of `data` to the current PyMC model, as a Potential.
+
+        `tables` gives each node a tensor or an array with axes (*parents, node), under any prior.
+        """
+        from pgmlatent.backend.discrete import add_likelihood
+
+        return add_likelihood(name, self._learner(data, weights), tables)
+
     def evidence(
         self,
         data: pd.DataFrame,
@@ -173,8 +236,13 @@ class DiscreteNetwork:
     ) -> Evidence:
         """The log marginal likelihood of the rows, in their order.
 
-        The options are `target_error`, `restarts`, `max_iter`, `tol`, `random_seed`, `cores`
-        and `progressbar`.
+        "auto" is "exact" where that is cheap, and otherwise "ais". The others are "smc", "bridge",
+        "laplace", "advi", "vb", "cs" and "bic". Those that draw at random go on until their
+        standard error is below `target_error` (0.25) or `time_budget` (120 seconds) has passed.
+
+        One method each takes `effective_dimension` (bic), `full_rank` (advi), `kernel` (smc) and
+        `posterior` (bridge). The rest are as in `fit`: `restarts`, `max_iter`, `tol`,
+        `random_seed`, `cores` and `progressbar`.
         """
         return estimate(self._scorer(data, weights, Settings.of(options)), method)
 

@@ -6,7 +6,8 @@ inputs, then the results of
 
     slots[out] += values[table] * slots[left] * slots[right]
 
-The backward pass differentiates that, so it never divides by an entry that may be zero.
+The backward pass differentiates that, so it never divides by an entry that may be zero. Given a
+random generator, it instead sends whole cases down, which completes each of them at random.
 
 No value exceeds one. So if a row's probability is above `_TINY`, anything that underflowed on
 the way was negligible; if it is not, the pass is repeated in logarithms.
@@ -24,6 +25,8 @@ FIRST_INPUT = 2
 LINEAR, LOG_SUM, LOG_MAX = range(3)
 
 _TINY = 1e-270
+
+type Randomness = np.random.Generator | None
 
 
 class Circuit(NamedTuple):
@@ -58,15 +61,21 @@ def expected_counts(circuit: Circuit, tables: Floats, counts: Floats) -> float:
 
     tables, counts: (entries,)
     """
+    return count(circuit, tables, counts, None)
+
+
+@kernel
+def count(circuit: Circuit, tables: Floats, counts: Floats, rng: Randomness) -> float:
+    """As `expected_counts`; but with `rng`, count one completion of each case, drawn at random."""
     values, slots = scratch(circuit)
     total = np.nan
     for mode in (LINEAR, LOG_SUM):
         load_tables(circuit, tables, values, mode)
         total = 0.0
         for part in range(len(circuit.parts) - 1):
-            total += run_part(circuit, part, values, slots, mode, True)
+            total += run_part(circuit, part, values, slots, mode, True, rng)
         if not np.isnan(total):
-            _read_counts(values, counts, mode)
+            _read_counts(values, counts, mode == LINEAR and rng is None)
             break
     return total
 
@@ -90,14 +99,20 @@ def load_tables(circuit: Circuit, tables: Floats, values: Floats, mode: int) -> 
 
 
 @kernel
-def _read_counts(values: Floats, counts: Floats, mode: int) -> None:
+def _read_counts(values: Floats, counts: Floats, are_slopes: bool) -> None:
     for i in range(len(counts)):
-        counts[i] = values[1, i] * values[0, i] if mode == LINEAR else values[1, i]
+        counts[i] = values[1, i] * values[0, i] if are_slopes else values[1, i]
 
 
 @kernel
 def run_part(
-    circuit: Circuit, part: int, values: Floats, slots: Floats, mode: int, gradient: bool
+    circuit: Circuit,
+    part: int,
+    values: Floats,
+    slots: Floats,
+    mode: int,
+    gradient: bool,
+    rng: Randomness,
 ) -> float:
     """Run some blocks; return their rows' weighted log-likelihood, or NaN if one underflowed.
 
@@ -125,14 +140,14 @@ def run_part(
                     return np.nan
                 value[stored + lane] = np.log(p) if mode == LINEAR else p
                 total += weight * value[stored + lane]
-                slot_slope[result, lane] = weight / p if mode == LINEAR else weight
+                slot_slope[result, lane] = weight / p if mode == LINEAR and rng is None else weight
             else:
                 for entry in range(size):
                     slot_slope[result + entry, lane] = slope[
                         np.uint64(stored + lane * size + entry)
                     ]
         if gradient:
-            _backward(circuit, stage, first, n, value, slope, slot, slot_slope, mode)
+            _backward(circuit, stage, first, n, value, slope, slot, slot_slope, mode, rng)
     return total
 
 
@@ -188,8 +203,9 @@ def _backward(
     slot: Floats,
     slot_slope: Floats,
     mode: int,
+    rng: Randomness,
 ) -> None:
-    """Carry the derivatives of a stage's result back to its tables and inputs."""
+    """Carry the derivatives of a stage's result, or its cases, back to its tables and inputs."""
     inputs, slices, products = circuit.inputs, circuit.slices, circuit.products
     flat = slot_slope.ravel()
     for i in range(stage[5] * slot_slope.shape[1]):
@@ -197,7 +213,10 @@ def _backward(
     for i in range(stage[4] - 1, stage[3] - 1, -1):
         out, left, right = products[i, 0], products[i, 1], products[i, 2]
         table, total = value[products[i, 3]], 0.0
-        if mode == LINEAR:
+        if rng is not None:
+            is_last = i == stage[3] or products[i - 1, 0] != out
+            total = _send_cases(rng, products[i], table, is_last, n, slot, slot_slope, mode)
+        elif mode == LINEAR:
             for lane in range(n):
                 above, a, b = slot_slope[out, lane], slot[left, lane], slot[right, lane]
                 slot_slope[left, lane] += table * above * b
@@ -220,3 +239,45 @@ def _backward(
         start, offset = np.uint64(inputs[i, 0] + first), np.uint64(inputs[i, 1])
         for lane in range(n):
             slope[slices[start + np.uint64(lane)] + offset] += slot_slope[source, lane]
+
+
+@kernel
+def _send_cases(
+    rng: np.random.Generator,
+    product: Integers,
+    table: float,
+    is_last: bool,
+    n: int,
+    slot: Floats,
+    cases: Floats,
+    mode: int,
+) -> float:
+    """Give one term of a sum its binomial share of the sum's cases, and return their number.
+
+    The sum and its cases are spent as its terms are visited, so they hold those still to come.
+    """
+    out, left, right, total = product[0], product[1], product[2], 0.0
+    for lane in range(n):
+        taken = cases[out, lane]
+        if taken > 0 and not is_last:
+            a, b, rest = slot[left, lane], slot[right, lane], slot[out, lane]
+            chance = min(
+                table * a * b / rest if mode == LINEAR else np.exp(table + a + b - rest), 1.0
+            )
+            slot[out, lane] = rest * (1 - chance) if mode == LINEAR else rest + np.log1p(-chance)
+            taken = _binomial(rng, taken, chance)
+        cases[out, lane] -= taken
+        cases[left, lane] += taken
+        cases[right, lane] += taken
+        total += taken
+    return total
+
+
+@kernel
+def _binomial(rng: np.random.Generator, n: float, p: float) -> float:
+    if n > 8:
+        return float(rng.binomial(int(n), p))
+    successes = 0.0
+    for _ in range(int(n)):
+        successes += rng.random() < p
+    return successes

@@ -1,73 +1,89 @@
 """`compare`: scoring several models of the same data."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from pgmlatent.core.errors import DataError, LimitError, SpecError, listed, warn
-from pgmlatent.core.options import as_names, one_of, positive_number
+from pgmlatent.core.options import as_names, one_of, positive_number, whole_number
 from pgmlatent.evidence.comparison import Comparison, most_trusted
-from pgmlatent.evidence.result import KINDS, Evidence
-from pgmlatent.evidence.scoring import Cells, Scorer, Settings, run_method
+from pgmlatent.evidence.estimation import is_pymc_model, pymc_scorer
+from pgmlatent.evidence.result import Evidence
+from pgmlatent.evidence.scoring import UNNAMED, Cells, Scorer, Settings, run_method
 
 type Scores = dict[str, tuple[Evidence, tuple[str, ...]]]
 
+DEFAULT_SHORTLIST = 20
+
 # With fewer models than this, the cores are better spent on each one's restarts and chains.
 _MANY_MODELS = 12
+_MOST_WARNINGS = 8
+_MONTE_CARLO = {"auto", "ais", "smc", "bridge", "advi"}
+_THROUGH_PYMC = {"smc", "bridge", "advi"}
 
 
 def compare(
     models: Mapping[str, Any],
-    data: pd.DataFrame,
+    data: pd.DataFrame | None = None,
     *,
     methods: str | Iterable[str] | None = None,
     model_prior: Mapping[str, float] | Sequence[float] | None = None,
     weights: str | None = None,
+    shortlist: int | None = DEFAULT_SHORTLIST,
     **options: Any,
 ) -> Comparison:
     """Rank named models, which must all score the same cells, by their evidence.
 
-    `model_prior` gives each a prior probability, up to a common factor. The options are those
-    of `evidence`.
+    A PyMC model brings its own data. `model_prior` gives each model a prior probability, up to a
+    common factor. Monte Carlo methods are run on the best `shortlist` models by the variational
+    bound, or on all if that is None. The options are those of `evidence`.
     """
     if not isinstance(models, Mapping) or not models:
         raise SpecError('Give compare a dict of named models, such as {"two": a, "three": b}.')
     settings = Settings.of(options)
+    if settings.posterior is not None:
+        raise SpecError("One posterior cannot serve several models. Pass it to evidence.")
     prior = _checked_prior(model_prior, list(models))
+    most = len(models) if shortlist is None else whole_number("shortlist", shortlist)
     wanted = None if methods is None else tuple(dict.fromkeys(as_names(methods)))
     if wanted == ():
         raise SpecError("methods must name at least one method.")
-    candidates = [
-        _Candidate(name, model, data, weights, settings) for name, model in models.items()
-    ]
+    candidates = [_Candidate(name, own, data, weights, settings) for name, own in models.items()]
     outlines = {candidate.name: candidate.outline(wanted or ()) for candidate in candidates}
-    _require_same_cells({name: outline.cells for name, outline in outlines.items()})
+    unchecked = _require_same_cells({name: outline.cells for name, outline in outlines.items()})
     chosen = wanted or _usual_methods(list(outlines.values()))
 
-    scores = _score(candidates, chosen, settings)
-    doubts = [
-        f"Model {name!r}: {doubt}"
-        for name, own in scores.items()
-        for doubt in dict.fromkeys(doubt for _, found in own.values() for doubt in found)
-    ]
-    warn(*doubts)
-    evidence = {name: {method: own[method][0] for method in own} for name, own in scores.items()}
+    costly = tuple(method for method in chosen if method in _MONTE_CARLO)
+    if costly and most < len(models) and all("vb" in own.usual for own in outlines.values()):
+        chosen = chosen if "vb" in chosen else ("vb", *chosen)
+        scores = _score(candidates, tuple(m for m in chosen if m not in costly), settings)
+        ranked = sorted(candidates, key=lambda own: -_promise(scores[own.name], prior[own.name]))
+        for name, own in _score(ranked[:most], costly, settings).items():
+            scores[name] |= own
+    else:
+        scores = _score(candidates, chosen, settings)
+
+    doubts = [*unchecked, *_doubts(scores, most_trusted(chosen))]
+    warn(*doubts[:_MOST_WARNINGS])
+    if len(doubts) > _MOST_WARNINGS:
+        warn(f"There are {len(doubts) - _MOST_WARNINGS} more doubts in the comparison's notes.")
     return Comparison(
-        evidence=evidence,
+        evidence={name: {m: own[m][0] for m in chosen if m in own} for name, own in scores.items()},
         methods=chosen,
         n_parameters={name: outline.n_parameters for name, outline in outlines.items()},
         model_prior=prior,
-        notes=(*_caveats(evidence, most_trusted(chosen)), *doubts),
+        doubts=tuple(doubts),
     )
 
 
 @dataclass(frozen=True)
 class _Outline:
-    cells: Cells
+    cells: Cells | None
     n_parameters: int
     usual: tuple[str, ...]
 
@@ -78,7 +94,7 @@ class _Candidate:
 
     name: str
     model: Any
-    data: pd.DataFrame
+    data: pd.DataFrame | None
     weights: str | None
     settings: Settings
 
@@ -96,12 +112,15 @@ class _Candidate:
     def _scorer(self) -> Iterator[Scorer]:
         settings = self.settings.for_one_of_many(str(self.name))
         try:
-            if not hasattr(self.model, "_scorer"):
+            if is_pymc_model(self.model):
+                yield pymc_scorer(self.model, settings)
+            elif hasattr(self.model, "_scorer"):
+                yield self.model._scorer(self.data, self.weights, settings)
+            else:
                 raise SpecError(
                     f"A {type(self.model).__name__} is not a model. Pass, for example, a "
-                    "DiscreteNetwork or the .model of a fit."
+                    "DiscreteNetwork, the .model of a fit, or a PyMC model."
                 )
-            yield self.model._scorer(self.data, self.weights, settings)
         except (SpecError, DataError, LimitError) as error:
             raise type(error)(f"Model {self.name!r}: {error}") from None
 
@@ -109,23 +128,42 @@ class _Candidate:
 def _score(
     candidates: list[_Candidate], methods: tuple[str, ...], settings: Settings
 ) -> dict[str, Scores]:
-    scores = settings.workers.map(
+    # A PyMC model cannot be sent to a worker, and PyTensor does not compile safely on threads.
+    stays_here = any(is_pymc_model(candidate.model) for candidate in candidates)
+    scores = replace(settings.workers, cores=1 if stays_here else settings.cores).map(
         partial(_Candidate.score, methods=methods),
         candidates,
         title="Models",
         seconds=len(candidates) // _MANY_MODELS,
+        compiled=not _THROUGH_PYMC.intersection(methods),
     )
     return {candidate.name: own for candidate, own in zip(candidates, scores, strict=True)}
 
 
 def _usual_methods(outlines: list[_Outline]) -> tuple[str, ...]:
-    return tuple(m for m in outlines[0].usual if all(m in outline.usual for outline in outlines))
+    shared = [m for m in outlines[0].usual if all(m in outline.usual for outline in outlines)]
+    return tuple(m for m in shared if "exact" not in shared or m not in _MONTE_CARLO) or ("auto",)
+
+
+def _promise(scores: Scores, prior: float) -> float:
+    return scores["vb"][0].log_evidence + (math.log(prior) if prior else -math.inf)
+
+
+def _doubts(scores: Mapping[str, Scores], decisive: str) -> list[str]:
+    """Those about the method that the probabilities rest on come first."""
+    found = [
+        (method != decisive, f"Model {name!r}: {doubt}")
+        for name, own in scores.items()
+        for method, (_, doubts) in own.items()
+        for doubt in doubts
+    ]
+    return list(dict.fromkeys(text for _, text in sorted(found, key=lambda pair: pair[0])))
 
 
 def _checked_prior(prior: Any, names: list[str]) -> dict[str, float]:
     if prior is None:
         prior = [1.0] * len(names)
-    if not hasattr(prior, "keys") and isinstance(prior, Iterable) and len(prior) == len(names):
+    if not hasattr(prior, "keys") and isinstance(prior, Collection) and len(prior) == len(names):
         prior = dict(zip(names, prior, strict=True))
     given = dict(prior) if hasattr(prior, "keys") else {}
     if set(given) != set(names):
@@ -135,9 +173,17 @@ def _checked_prior(prior: Any, names: list[str]) -> dict[str, float]:
     return {name: share / total for name, share in shares.items()}
 
 
-def _require_same_cells(cells: Mapping[str, Cells]) -> None:
-    (first, expected), *others = cells.items()
-    for name, own in others:
+def _require_same_cells(cells: Mapping[str, Cells | None]) -> list[str]:
+    """Raise if they differ, and return a doubt if there is no telling."""
+    known = {name: own for name, own in cells.items() if own is not None}
+    firsts: dict[bool, str] = {}
+    for name, own in known.items():
+        expected = known[first := firsts.setdefault(UNNAMED in own, name)]
+        if UNNAMED in own and own != expected:
+            raise SpecError(
+                f"Models {first!r} and {name!r} cannot be compared: their observed values, or the "
+                "types of those, differ. Give both the same data, on the same scale."
+            )
         if unshared := sorted(own.keys() ^ expected.keys()):
             raise SpecError(
                 f"Models {first!r} and {name!r} cannot be compared: only one of them scores "
@@ -149,12 +195,9 @@ def _require_same_cells(cells: Mapping[str, Cells]) -> None:
                 f"Models {first!r} and {name!r} cannot be compared: they give {listed(unlike)} "
                 "different states or types. Declare the same in both."
             )
-
-
-def _caveats(evidence: Mapping[str, Mapping[str, Evidence]], method: str) -> list[str]:
-    kinds = {own[method].kind for own in evidence.values()} - {"exact", "estimate"}
+    if len(cells) == 1 or (len(known) == len(cells) and len(firsts) == 1):
+        return []
     return [
-        f"The probabilities rest on {method}, which is {KINDS[kind]}. Its gap to the evidence "
-        "differs between models, so they are a rough guide and not posterior probabilities."
-        for kind in sorted(kinds)
+        "There is no telling whether the PyMC models score the same cells as the rest. The "
+        "comparison holds only if they do, with every constant in their likelihoods."
     ]

@@ -11,12 +11,14 @@ import pandas as pd
 
 from pgmlatent.core.errors import SpecError, suggestion
 from pgmlatent.core.report import Report, Reported
-from pgmlatent.evidence.result import Evidence
+from pgmlatent.evidence.result import KINDS, Evidence
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_TRUSTED_FIRST = ("exact", "auto", "vb", "cs", "bic")
+MOST_TRUSTED_FIRST = ("exact", "auto", "ais", "smc", "bridge", "laplace", "advi", "vb", "cs", "bic")
+
+_MOST_NOTES_SHOWN = 8
 
 
 class LogBayesFactor(NamedTuple):
@@ -35,7 +37,7 @@ class Comparison(Reported):
     methods: tuple[str, ...]
     n_parameters: Mapping[str, int]
     model_prior: Mapping[str, float]
-    notes: tuple[str, ...]
+    doubts: tuple[str, ...]
 
     @property
     def probability_method(self) -> str:
@@ -54,7 +56,34 @@ class Comparison(Reported):
             joint = table[self.probability_method] + np.log(pd.Series(self.model_prior))
         odds = np.exp(joint - joint.max())
         table["probability"] = odds / odds.sum()
-        return table.loc[joint.sort_values(ascending=False, kind="stable").index]
+        keys = pd.DataFrame({"joint": joint, "bound": table.get("vb", 0.0)})
+        return table.loc[keys.sort_values(["joint", "bound"], ascending=False).index]
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What the probabilities do not say, and then any doubts about single scores."""
+        method = self.probability_method
+        scored = [name for name in self.table.index if method in self.evidence[name]]
+        kinds = {self._decisive(name).kind for name in scored} - {"exact", "estimate"}
+        notes = [
+            f"The probabilities rest on {method}, which is {KINDS[kind]}. Its gap to the evidence "
+            "differs between models, so they are a rough guide and not posterior probabilities."
+            for kind in sorted(kinds)
+        ]
+        if left_out := len(self.evidence) - len(scored):
+            notes.append(
+                f"Only the best {len(scored)} models by vb were scored by {method}, and they share "
+                f"the probability. A bound cannot rule a model out, so the other {left_out} have "
+                "no probability and may be better. Raise shortlist to score them."
+            )
+        if len(scored) > 1:
+            first, second = self.table.probability.iloc[:2]
+            if second > first * math.exp(-2 * self.log_bayes_factor(*scored[:2]).std_error):
+                notes.append(
+                    f"{scored[0]!r} and {scored[1]!r} are within two standard errors of each "
+                    "other, so another seed may swap them. Lower target_error to tell them apart."
+                )
+        return (*notes, *self.doubts)
 
     @property
     def best(self) -> str:
@@ -75,6 +104,11 @@ class Comparison(Reported):
     def _decisive(self, name: str) -> Evidence:
         if name not in self.evidence:
             raise SpecError(f"There is no model {name!r}. {suggestion(name, self.evidence)}")
+        if self.probability_method not in self.evidence[name]:
+            raise SpecError(
+                f"Model {name!r} was not on the shortlist, so it has no score by "
+                f"{self.probability_method}. Raise shortlist."
+            )
         return self.evidence[name][self.probability_method]
 
     def _report(self) -> Report:
@@ -84,7 +118,10 @@ class Comparison(Reported):
             f"Best model: {self.best}",
             f"Log evidence, higher is better; probabilities by {self.probability_method}",
         ]
-        return Report.of(lines, table.drop(columns=zeros).rename_axis(None), self.notes)
+        notes = list(self.notes[:_MOST_NOTES_SHOWN])
+        if unshown := len(self.notes) - len(notes):
+            notes.append(f"There are {unshown} more in .notes.")
+        return Report.of(lines, table.drop(columns=zeros).rename_axis(None), notes)
 
 
 def most_trusted(methods: tuple[str, ...]) -> str:

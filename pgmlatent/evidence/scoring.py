@@ -17,6 +17,9 @@ from pgmlatent.evidence.result import Evidence
 type Cells = Mapping[str, Hashable]
 """For each column that a model scores, its type and its states."""
 
+UNNAMED = ""
+"""The one key of the `Cells` of a model whose observed values are known, but not their columns."""
+
 
 @dataclass(frozen=True)
 class Score:
@@ -28,12 +31,32 @@ class Score:
     doubts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
+    def doubted(self, *doubts: str) -> "Score":
+        return replace(self, doubts=(*self.doubts, *doubts))
+
+    def noted(self, *notes: str) -> "Score":
+        return replace(self, notes=(*self.notes, *notes))
+
+
+def above_bound(score: Score, bound: float) -> Score:
+    if score.value + 4 * score.std_error + 1e-6 * (1 + abs(bound)) >= bound:
+        return score
+    return score.doubted(
+        f"The estimate is {bound - score.value:.1f} below the variational lower bound, so it is "
+        "wrong: the best mode was missed. Lower target_error, or use another method."
+    )
+
 
 @dataclass(frozen=True)
 class Settings:
     """The options of `evidence` and `compare`. A method ignores those that it has no use for."""
 
     target_error: float = 0.25
+    time_budget: float = 120.0
+    effective_dimension: bool = False
+    full_rank: bool = False
+    kernel: str = "hmc"
+    posterior: Any = None
     restarts: int | None = None
     max_iter: int = DEFAULT_MAX_ITER
     tol: float = DEFAULT_TOL
@@ -49,6 +72,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         positive_number("target_error", self.target_error)
+        positive_number("time_budget", self.time_budget)
+        one_of("kernel", self.kernel, ("hmc", "imh", "mh"))
         _ = self.search  # Checks its own options.
 
     @property
@@ -83,7 +108,8 @@ class Scorer(Protocol):
         """The methods that `compare` shows unless it is told otherwise."""
 
     @property
-    def cells(self) -> Cells: ...
+    def cells(self) -> Cells | None:
+        """None if there is no telling."""
 
     @property
     def n_parameters(self) -> int: ...

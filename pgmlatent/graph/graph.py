@@ -201,6 +201,7 @@ class Graph:
             (key if isinstance(key, str) else canonical(*key), *item)
             for key, given in self.attributes.items()
             for item in given.items()
+            if item != ("states", 2) or "latent" not in given  # Two is what `latent` alone means.
         )
         return self.kind, frozenset(self.nodes), frozenset(self._spec.edges), attributes
 

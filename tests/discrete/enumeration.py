@@ -1,10 +1,12 @@
 """Random small networks, and their joint tables written out in full."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pandas as pd
 from hypothesis import strategies
+from scipy.special import gammaln, logsumexp
 
 import pgmlatent as pgl
 
@@ -72,3 +74,23 @@ def random_example(seed, *, n_rows=None, zeros=False):
 
 seeds = strategies.integers(0, 10**6)
 examples = strategies.builds(random_example, seeds, zeros=strategies.booleans())
+
+
+def summed_evidence(network, data):
+    """The log evidence, as a sum of the closed form over every completion of the table."""
+    graph, states = network.graph, network.states
+    codes = data.reindex(columns=graph.nodes).to_numpy(float)
+    blanks = np.argwhere(np.isnan(codes))
+    ways = np.array(list(product(*(range(len(states[graph.nodes[j]])) for _, j in blanks))))
+    tables = np.tile(np.nan_to_num(codes).astype(int), (len(ways), 1, 1))
+    tables[:, blanks[:, 0], blanks[:, 1]] = ways
+    total = np.zeros(len(ways))
+    for table in network.tables.values():
+        counts = np.zeros((len(ways), *table.shape))
+        cells = (tables[:, :, graph.nodes.index(member)] for member in table.dims)
+        np.add.at(counts, (np.arange(len(ways))[:, None], *cells), 1)
+        alpha, size = network.concentration, table.shape[-1]
+        rows = (gammaln(alpha + counts) - gammaln(alpha)).sum(axis=-1)
+        rows -= gammaln(size * alpha + counts.sum(axis=-1)) - gammaln(size * alpha)
+        total += rows.reshape(len(ways), -1).sum(axis=1)
+    return logsumexp(total)

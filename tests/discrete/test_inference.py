@@ -126,7 +126,7 @@ def test_stages_parts_and_logarithms_change_nothing(seed, zeros, monkeypatch):
     values, slots = propagation.scratch(split.circuit)
     propagation.load_tables(split.circuit, tables, values, propagation.LOG_SUM)
     in_logs = sum(
-        propagation.run_part(split.circuit, part, values, slots, propagation.LOG_SUM, True)
+        propagation.run_part(split.circuit, part, values, slots, propagation.LOG_SUM, True, None)
         for part in range(len(split.circuit.parts) - 1)
     )
     assert in_logs == pytest.approx(value)

@@ -21,6 +21,34 @@ def test_carcinoma_has_three_classes(carcinoma):
     assert [text.get_text() for text in result.plot().get_legend().get_texts()] == methods
 
 
+def test_by_default_the_probabilities_are_annealed(carcinoma):
+    result = pgl.compare(CLASSES, carcinoma, weights="count", random_seed=0)
+    assert (result.methods, result.probability_method) == (("bic", "cs", "vb", "ais"), "ais")
+    value, error = result.log_bayes_factor("k=3", "k=4")
+    assert error == pytest.approx(np.hypot(*result.table.ais_se[["k=3", "k=4"]]))
+    assert abs(value - 1.93) < 4 * error
+    assert np.log(
+        result.table.probability["k=3"] / result.table.probability["k=4"]
+    ) == pytest.approx(value)
+
+
+def test_models_off_the_shortlist_get_no_probability(carcinoma):
+    result = pgl.compare(CLASSES, carcinoma, weights="count", shortlist=2, random_seed=0)
+    assert result.table.index.tolist() == ["k=3", "k=4", "k=2", "k=1"]
+    assert result.table.probability.isna().tolist() == [False, False, True, True]
+    assert result.table.probability.sum() == pytest.approx(1)
+    assert "cannot rule a model out" in result.notes[0]
+    assert len(result.plot().get_yticklabels()) == 4
+    with pytest.raises(pgl.SpecError, match="not on the shortlist"):
+        result.log_bayes_factor("k=3", "k=1")
+
+
+def test_a_tie_is_pointed_out(carcinoma):
+    twins = dict.fromkeys("ab", CLASSES["k=2"])
+    result = pgl.compare(twins, carcinoma, weights="count", random_seed=0)
+    assert "within two standard errors" in result.notes[0]
+
+
 @pytest.mark.parametrize("prior", [{"joined": 1, "apart": 3}, [0.75, 0.25]])
 def test_probabilities_follow_bayes_rule(prior):
     """The evidence is 1/6 x 1/6 without the edge, and 1/6 x 1/4 with it."""

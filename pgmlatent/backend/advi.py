@@ -1,0 +1,154 @@
+"""A lower bound on the evidence by PyMC's ADVI, mean-field or full-rank."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph import Apply, Op
+
+from pgmlatent.backend.running import quietly
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.errors import SpecError
+from pgmlatent.core.parallel import checkpoint
+from pgmlatent.core.progress import progress
+from pgmlatent.evidence import replicates
+from pgmlatent.evidence.density import Density
+from pgmlatent.evidence.normal import Normal, require_covariance_fits
+from pgmlatent.evidence.scoring import Score, Settings
+
+_ROUNDS = 12
+_STEPS = 1500
+_FIRST_RATE, _LAST_RATE = 0.03, 0.004
+_DIVERGED = 1.0
+_TRIAL_DRAWS, _FINAL_DRAWS, _MOST_DRAWS = 2000, 10_000, 400_000
+
+
+def advi(density: Density, starts: Sequence[Normal], settings: Settings) -> Score:
+    """Improve the best of `starts` in rounds, until one gains nothing."""
+    if settings.full_rank:
+        require_covariance_fits(density.size, "Full-rank ADVI")
+    trial_seed, fit_seed, final_seed = settings.seed("advi").spawn(3)
+    clock = replicates.Clock(settings.time_budget)
+
+    def elbo(normal: Normal) -> float:
+        """With the same draws each time, so that gains are seen through less noise."""
+        rng = np.random.default_rng(trial_seed)
+        return float(normal.log_weights(density, rng, _TRIAL_DRAWS).mean())
+
+    bound, best = max(((elbo(start), start) for start in starts), key=lambda pair: pair[0])
+    if not math.isfinite(bound):
+        raise SpecError(
+            "ADVI needs a model that is possible at every point, and this one is not. Give "
+            'bounded variables their usual transforms, or use method="smc".'
+        )
+    optimiser, idle, boldness = _Optimiser(density, best, settings.full_rank, fit_seed), 0, 1.0
+    with progress("ADVI", _ROUNDS, show=settings.progressbar) as advance:
+        for _ in range(_ROUNDS):
+            start = time.perf_counter()
+            found = optimiser.improved(best, boldness)
+            gain = elbo(found) - bound
+            if gain > 0:
+                bound, best = bound + gain, found
+            # Noise may have hidden a gain, so smaller steps are tried before stopping.
+            if not gain > min(settings.target_error, 0.25) / 2:
+                idle, boldness = idle + (gain > -_DIVERGED), boldness / 4
+            clock.record(1, start)
+            advance()
+            if idle == 2 or not clock.allowed(1, 1):
+                break
+    value, error = _fresh_elbo(density, best, settings, clock, np.random.default_rng(final_seed))
+    doubts = replicates.missed_target(error, settings)
+    if idle < 2:
+        doubts += (
+            'ADVI had not converged, so its bound is loose. Raise time_budget, or use "smc".',
+        )
+    return Score(value, "lower_bound", error, doubts, replicates.cut_short(clock))
+
+
+def _fresh_elbo(
+    density: Density,
+    normal: Normal,
+    settings: Settings,
+    clock: replicates.Clock,
+    rng: np.random.Generator,
+) -> tuple[float, float]:
+    """The loss that was optimised is noise, and its best value is above the bound."""
+    log_weights = np.empty(0)
+    while True:
+        start = time.perf_counter()
+        log_weights = np.append(log_weights, normal.log_weights(density, rng, _TRIAL_DRAWS))
+        clock.record(1, start)
+        n = len(log_weights)
+        error = float(log_weights.std()) / math.sqrt(n)
+        is_enough = n >= _FINAL_DRAWS and error <= settings.target_error
+        if is_enough or n >= _MOST_DRAWS or not clock.allowed(1, 1):
+            return float(log_weights.mean()), error
+
+
+class _Optimiser:
+    """ADVI in coordinates where the normal to improve is standard, so that one rate suits all."""
+
+    def __init__(
+        self, density: Density, start: Normal, full_rank: bool, seed: np.random.SeedSequence
+    ) -> None:
+        self.full_rank, self.target = full_rank, _Standardised(density, start)
+        self.rate = pytensor.shared(0.0)
+        with pm.Model(model=None), quietly(interpreted=True):
+            pm.Potential("log_joint", self.target(pm.Flat("z", shape=density.size))[0])
+            kind = pm.FullRankADVI if full_rank else pm.ADVI
+            self.inference = kind(random_seed=int(seed.generate_state(1)[0]) // 4)
+            self.step = self.inference.objective.step_function(
+                obj_optimizer=pm.adam(learning_rate=self.rate, beta2=0.99),
+                score=True,  # Without the loss as an output, PyMC never renews the noise.
+            )
+
+    def improved(self, normal: Normal, boldness: float) -> Normal:
+        """Adam, at a falling rate; the second half of the steps is averaged."""
+        size, parameters = len(normal.mean), self.inference.approx.params
+        lower = np.tril_indices(size) if self.full_rank else None
+        unit = math.log(math.e - 1)  # PyMC takes the softplus of the diagonal.
+        mean, spread = (p for name in ("mu", "rho", "L_tril") for p in parameters if p.name == name)
+        mean.set_value(np.zeros(size))
+        spread.set_value(unit * np.eye(size)[lower] if lower else np.full(size, unit))
+        self.target.normal, totals = normal, [0.0, 0.0]
+        first = _FIRST_RATE * boldness / (max(1, size / 10) ** 0.5 if self.full_rank else 1)
+        for step, rate in enumerate(np.geomspace(first, first * _LAST_RATE / _FIRST_RATE, _STEPS)):
+            checkpoint()
+            self.rate.set_value(rate)
+            self.step()
+            if step >= _STEPS // 2:
+                totals = [t + p.get_value() for t, p in zip(totals, (mean, spread), strict=True)]
+        shift, entries = (np.asarray(total) / (_STEPS - _STEPS // 2) for total in totals)
+        if lower is None:
+            return Normal(normal.at(shift), normal.factor * np.logaddexp(0, entries))
+        factor = np.zeros((size, size))
+        factor[lower] = entries
+        np.fill_diagonal(factor, np.logaddexp(0, np.diag(factor)))
+        outer = np.diag(normal.factor) if normal.factor.ndim == 1 else normal.factor
+        return Normal(normal.at(shift), outer @ factor)
+
+
+class _Standardised(Op):
+    """z to the log joint at `normal.at(z)`, and its gradient."""
+
+    def __init__(self, density: Density, normal: Normal) -> None:
+        self.density, self.normal = density, normal
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, inputs, [pt.dscalar(), inputs[0].type()])
+
+    def perform(self, node: Apply, inputs: Sequence[Floats], outputs: list[list[Any]]) -> None:
+        found, factor = self.density.evaluate(self.normal.at(inputs[0][None])), self.normal.factor
+        slope = found.gradient[0] * factor if factor.ndim == 1 else found.gradient[0] @ factor
+        outputs[0][0] = np.asarray(found.log_joint[0])
+        outputs[1][0] = np.nan_to_num(slope, posinf=0, neginf=0)
+
+    def pullback(
+        self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]
+    ) -> list[Any]:
+        return [cotangents[0] * outputs[1]]

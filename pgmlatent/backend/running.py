@@ -1,0 +1,69 @@
+"""Calling PyMC's samplers on the user's behalf."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import xarray as xr
+from pytensor.compile.mode import Mode
+
+from pgmlatent.core.parallel import Workers
+from pgmlatent.core.progress import is_watched
+
+INTERPRETED = Mode(linker="py", optimizer="fast_compile")
+"""For a graph that is run too seldom, or does too little, to repay compiling."""
+
+
+@contextmanager
+def quietly(*, interpreted: bool = False) -> Iterator[None]:
+    """Without PyMC's announcements, which would describe a step that users did not ask for."""
+    logger = logging.getLogger("pymc")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with pytensor.config.change_flags(
+            mode=INTERPRETED if interpreted else pytensor.config.mode
+        ):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def nuts(
+    model: pm.Model,
+    *,
+    draws: int,
+    tune: int,
+    chains: int,
+    seed: np.random.SeedSequence,
+    workers: Workers,
+    target_accept: float = 0.9,
+    start: Mapping[str, Any] | None = None,
+) -> xr.DataTree:
+    """The free variables, by nutpie."""
+    with quietly():
+        trace = pm.sample(
+            draws,
+            tune=tune,
+            chains=chains,
+            cores=workers.cores,
+            model=model,
+            nuts_sampler="nutpie",
+            target_accept=target_accept,
+            initvals=start,
+            var_names=[variable.name for variable in model.free_RVs],
+            random_seed=np.random.default_rng(seed),
+            progressbar=workers.progressbar and is_watched(),
+            compute_convergence_checks=False,
+        )
+    # nutpie answers Ctrl-C by returning what it has, padded with NaN.
+    posterior = trace["posterior"]
+    if posterior.sizes["draw"] < draws or any(
+        v.isnull().any() for v in posterior.data_vars.values()
+    ):
+        raise KeyboardInterrupt
+    return trace

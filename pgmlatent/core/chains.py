@@ -1,0 +1,33 @@
+"""The options of `sample`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgmlatent.core.errors import SpecError
+from pgmlatent.core.options import one_of, positive_number, whole_number
+from pgmlatent.core.parallel import Workers
+
+
+@dataclass(frozen=True)
+class Chains:
+    """With `thin=None` the family chooses."""
+
+    seed: np.random.SeedSequence
+    workers: Workers
+    method: str = "gibbs"
+    draws: int = 1000
+    tune: int = 1000
+    chains: int = 4
+    thin: int | None = None
+    target_accept: float = 0.9
+
+    def __post_init__(self) -> None:
+        one_of("method", self.method, ("gibbs", "nuts"))
+        whole_number("draws", self.draws)
+        whole_number("tune", self.tune, 0)
+        whole_number("chains", self.chains)
+        if self.thin is not None:
+            whole_number("thin", self.thin)
+        if positive_number("target_accept", self.target_accept) >= 1:
+            raise SpecError(f"target_accept must be below 1; got {self.target_accept!r}.")

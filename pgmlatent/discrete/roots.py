@@ -1,0 +1,102 @@
+"""Tables as roots of probabilities, in which one step size suits every part of a row.
+
+Each entry has a point z in the plane. It is t = g / s, where g = |z|^power and s is the sum of g
+over the row. With power 2 the likelihood's curvature is about four times the row's cases, whatever
+t is, and a flat Dirichlet is smooth at t = 0; on a line it would have a barrier there, at which
+chains stick. A concentration below one would have a pole, so there the power is 2 / alpha. The sum
+s does not affect the likelihood, and has a gamma distribution that keeps it near one.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats, Integers
+from pgmlatent.core.compiled import kernel
+from pgmlatent.discrete.dirichlet import draw_log_tables
+from pgmlatent.discrete.layout import Layout
+from pgmlatent.discrete.learning import Learner
+from pgmlatent.evidence.density import CompiledDensity, Coordinates
+
+_LEAST_SHAPE = 6.0
+
+
+class RootPrior(NamedTuple):
+    """In u = |z|^2: g = u^power, and the prior is prod u^exponent prod s^surplus exp(-shape s)."""
+
+    powers: Floats
+    exponents: Floats
+    shapes: Floats
+    surpluses: Floats
+    row_bounds: Integers
+    log_constant: float
+
+
+def root_density(learner: Learner) -> tuple[CompiledDensity, Floats]:
+    """The density, and rough curvatures (2, size) of its log prior and its log-likelihood."""
+    layout, alpha, bounds = learner.layout, learner.prior.concentrations, learner.layout.row_bounds
+    powers, strengths = np.maximum(1, 1 / alpha), np.add.reduceat(alpha, bounds[:-1])
+    shapes = np.maximum(strengths, _LEAST_SHAPE)
+    constant = np.log(powers / np.pi).sum() - learner.prior.log_constant
+    constant += sum(shape * math.log(shape) - math.lgamma(shape) for shape in shapes)
+    prior = RootPrior(
+        powers, np.maximum(alpha - 1, 0), shapes, shapes - strengths, bounds, constant
+    )
+    density = CompiledDensity(
+        learner.engine.likelihood,
+        Coordinates(_tables_at, _differentiate, prior),
+        2 * layout.n_entries,
+        partial(_draw, layout, alpha, prior),
+    )
+    # At the prior mean, a row's cases do not depend on how hidden states come to be labelled.
+    cases = layout.row_sums(learner.engine.expected_counts(layout.normalised(alpha))[1])
+    curvatures = 4 * powers**2 * np.array([np.repeat(shapes, np.diff(bounds)), cases])
+    return density, np.repeat(curvatures, 2, axis=1)
+
+
+def _draw(
+    layout: Layout, alpha: Floats, prior: RootPrior, rng: np.random.Generator, n: int
+) -> Floats:
+    sums = rng.standard_gamma(prior.shapes, (n, len(prior.shapes))) / prior.shapes
+    logs = draw_log_tables(layout, alpha, rng, n)
+    logs += np.repeat(np.log(sums), np.diff(layout.row_bounds), axis=1)
+    return np.exp(logs / (2 * prior.powers) + 2j * np.pi * rng.random(logs.shape)).view(float)
+
+
+@kernel
+def _tables_at(prior: RootPrior, roots: Floats, tables: Floats) -> float:
+    """Set t = g / s, and return the log prior. roots: (2 entries,)"""
+    bounds, log_prior = prior.row_bounds, prior.log_constant
+    for row in range(len(bounds) - 1):
+        total = 0.0
+        for i in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
+            u = roots[i + i] ** 2 + roots[i + i + np.uint64(1)] ** 2
+            tables[i] = u if prior.powers[i] == 1 else u ** prior.powers[i]
+            total += tables[i]
+            if prior.exponents[i] > 0:
+                log_prior += prior.exponents[i] * np.log(u)
+        for i in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
+            tables[i] /= total
+        log_prior += prior.surpluses[row] * np.log(total) - prior.shapes[row] * total
+    return log_prior
+
+
+@kernel
+def _differentiate(
+    prior: RootPrior, roots: Floats, tables: Floats, counts: Floats, beta: float, gradient: Floats
+) -> None:
+    """The slope in log u is exponent + power (beta N + t (surplus - shape s - beta sum N))."""
+    bounds = prior.row_bounds
+    for row in range(len(bounds) - 1):
+        pull = prior.surpluses[row]
+        for i in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
+            u = roots[i + i] ** 2 + roots[i + i + np.uint64(1)] ** 2
+            g = u if prior.powers[i] == 1 else u ** prior.powers[i]
+            pull -= beta * counts[i] + prior.shapes[row] * g
+        for i in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
+            x, y = roots[i + i], roots[i + i + np.uint64(1)]
+            slope = prior.exponents[i] + prior.powers[i] * (beta * counts[i] + tables[i] * pull)
+            factor = 2 * slope / (x * x + y * y)
+            gradient[i + i], gradient[i + i + np.uint64(1)] = factor * x, factor * y

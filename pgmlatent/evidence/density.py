@@ -1,0 +1,132 @@
+"""A prior and a likelihood over unconstrained vectors: all that the estimators know of a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol
+
+import numba
+import numpy as np
+from numba import types
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.ascent import Prepare
+from pgmlatent.core.compiled import MATRIX, VECTOR, callback
+from pgmlatent.core.likelihood import Likelihood, LikelihoodKernel
+from pgmlatent.core.parallel import checkpoint
+
+_FEW_POINTS = 20
+
+type Differentiate = Callable[[Any, Floats, Floats, Floats, float, Floats], None]
+
+
+class Evaluation(NamedTuple):
+    """For each point, two values and the gradient of log_prior + beta log_likelihood."""
+
+    log_prior: Floats
+    log_likelihood: Floats
+    gradient: Floats
+
+    @property
+    def log_joint(self) -> Floats:
+        return self.tempered(1.0)
+
+    def tempered(self, beta: float) -> Floats:
+        """Where the model gives NaN, the point counts as impossible."""
+        with np.errstate(invalid="ignore"):
+            total = self.log_prior + beta * self.log_likelihood
+        return np.where(np.isnan(total), -np.inf, total)
+
+
+class Density(Protocol):
+    """The prior is normalised over the vectors, so it includes the Jacobian of any transform."""
+
+    @property
+    def size(self) -> int: ...
+
+    def draw_prior(self, rng: np.random.Generator, n: int) -> Floats:
+        """Exact, independent draws, shape (n, size)."""
+
+    def evaluate(self, points: Floats, beta: float = 1.0) -> Evaluation:
+        """points: (n, size)"""
+
+
+class Coordinates(NamedTuple):
+    """How a vector stands for a family's parameters, as two kernels and their first argument.
+
+    `prepare(prior, point, parameters)` fills the parameters and returns the log prior.
+    `differentiate(prior, point, parameters, statistics, beta, gradient)` fills the gradient.
+    """
+
+    prepare: Prepare
+    differentiate: Differentiate
+    prior: Any
+
+
+@dataclass(frozen=True)
+class CompiledDensity:
+    """A `Density` on a family's likelihood kernel, which compiled samplers can call."""
+
+    likelihood: Likelihood
+    coordinates: Coordinates
+    size: int
+    draw: Callable[[np.random.Generator, int], Floats]
+
+    def draw_prior(self, rng: np.random.Generator, n: int) -> Floats:
+        return self.draw(rng, n)
+
+    def evaluate(self, points: Floats, beta: float = 1.0) -> Evaluation:
+        points = np.array(points, dtype=float, order="C")
+        values, gradients = np.empty((len(points), 2)), np.empty_like(points)
+        scratch = np.empty((2, self.likelihood.n_statistics))
+        per_call = self.likelihood.passes_per_call(len(points) + 1)
+        loop = self._compiled_loop if len(points) > _FEW_POINTS else self._python_loop
+        for first in range(0, len(points), per_call):
+            checkpoint()
+            own = slice(first, first + per_call)
+            loop(points[own], float(beta), scratch, values[own], gradients[own])
+        return Evaluation(values[:, 0], values[:, 1], gradients)
+
+    def inside(self, loop: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+        """Bind `loop(kernel, data, prepare, differentiate, prior, ...)`, as `Likelihood` does."""
+        prior = numba.typeof(self.coordinates.prior)
+        bound = self.likelihood.inside(
+            loop,
+            callback(types.float64, prior, VECTOR, VECTOR),
+            callback(types.void, prior, VECTOR, VECTOR, VECTOR, types.float64, VECTOR),
+            *(prior, *arguments),
+        )
+        return partial(bound, *self.coordinates)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the bound loops, which a worker process reads from its own cache."""
+        return CompiledDensity, (self.likelihood, self.coordinates, self.size, self.draw)
+
+    @cached_property
+    def _python_loop(self) -> Callable[..., None]:
+        """Handing kernels to a compiled loop takes longer than a few calls from Python."""
+        arguments: tuple[Any, ...] = (*self.likelihood.for_python, *self.coordinates)
+        return partial(_evaluate_each, *arguments)
+
+    @cached_property
+    def _compiled_loop(self) -> Callable[..., None]:
+        return self.inside(_evaluate_each, MATRIX, types.float64, MATRIX, MATRIX, MATRIX)
+
+
+def _evaluate_each(
+    expect: LikelihoodKernel,
+    data: Any,
+    prepare: Prepare,
+    differentiate: Differentiate,
+    prior: Any,
+    points: Floats,
+    beta: float,
+    scratch: Floats,
+    values: Floats,
+    gradients: Floats,
+) -> None:
+    parameters, statistics = scratch[0], scratch[1]
+    for i in range(len(points)):
+        values[i, 0] = prepare(prior, points[i], parameters)
+        values[i, 1] = expect(data, parameters, statistics)
+        differentiate(prior, points[i], parameters, statistics, beta, gradients[i])

@@ -1,0 +1,30 @@
+"""The evidence of models that are written in PyMC."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from pgmlatent.evidence.result import Evidence
+from pgmlatent.evidence.scoring import Scorer, Settings, estimate
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+def estimate_evidence(model: "pm.Model", method: str = "auto", **options: Any) -> Evidence:
+    """The log marginal likelihood of a PyMC model whose free variables are continuous.
+
+    The methods are "smc" (which "auto" stands for), "bridge", "laplace" and "advi", and the
+    options are those of `DiscreteNetwork.evidence`. Every prior must be proper. Initial values
+    are ignored, and Potentials count as likelihood.
+    """
+    return estimate(pymc_scorer(model, Settings.of(options)), method)
+
+
+def pymc_scorer(model: "pm.Model", settings: Settings) -> Scorer:
+    from pgmlatent.backend.scorer import ModelScorer
+
+    return ModelScorer(model, settings)
+
+
+def is_pymc_model(model: object) -> bool:
+    return "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model)

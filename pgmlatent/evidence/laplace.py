@@ -1,0 +1,111 @@
+"""Laplace's approximation: a normal distribution at the posterior's mode."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.evidence.density import Density
+from pgmlatent.evidence.normal import Normal, require_covariance_fits
+from pgmlatent.evidence.scoring import Score
+
+_NEWTON_STEPS = 12
+_CONVERGED = 1e-8
+_CHECK_DRAWS = 2000
+_MOST_GAP = 1.0
+_RIVAL_DEPTH = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    """The normal at the highest point found. It is a proper maximum if `is_peak`."""
+
+    normal: Normal
+    log_joint: float
+    is_peak: bool
+    has_rival: bool
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """What casts doubt on any method that stays near this mode."""
+        rival = 'The posterior has several modes, and this counts only one. Use method="smc".'
+        return (rival,) * self.has_rival
+
+
+def find_mode(density: Density, starts: Sequence[Floats] | Floats) -> Mode:
+    """Climb from each start by L-BFGS, then from the best end by Newton's method."""
+    require_covariance_fits(density.size, "Laplace's approximation")
+    ends = np.array([_climb(density, start) for start in starts])
+    heights = density.evaluate(ends).log_joint
+    point, is_peak = ends[heights.argmax()], False
+    scales = np.maximum(abs(point), 1) * 0.01
+    for _ in range(_NEWTON_STEPS):
+        here = density.evaluate(point[None])
+        scales, root, is_concave = _curvature(density, point, scales)
+        step = root @ (root.T @ here.gradient[0])
+        if is_peak := is_concave and step @ here.gradient[0] < _CONVERGED:
+            break
+        trials = point + np.outer([0, *0.25 ** np.arange(8)], np.nan_to_num(step))
+        point = trials[density.evaluate(trials).log_joint.argmax()]
+    upper = np.linalg.qr(root.T, mode="r")
+    normal = Normal(point, upper.T * np.sign(np.diag(upper)))
+    height = float(density.evaluate(point[None]).log_joint[0])
+    # Another end is a rival if it is far higher than this mode's own slope could make it.
+    falls = (normal.standardised(ends) ** 2).sum(axis=1) / 2
+    has_rival = ((height - heights < _RIVAL_DEPTH) & (falls > 4 * (height - heights + 1))).any()
+    return Mode(normal, height, bool(is_peak), bool(is_peak and has_rival))
+
+
+def laplace(density: Density, mode: Mode, rng: np.random.Generator) -> Score:
+    """log p(x, y) - log q(x) at the mode, checked by importance sampling from q."""
+    value = mode.log_joint - float(mode.normal.log_density(mode.normal.mean))
+    doubts = mode.doubts
+    if not mode.is_peak:
+        doubts += (
+            "No proper maximum of the posterior was found, so Laplace's approximation does not "
+            'apply. Use method="smc".',
+        )
+    elif gap := _gap(mode.normal.log_weights(density, rng, _CHECK_DRAWS) - value):
+        doubts += (
+            "The posterior is far from normal: importance sampling suggests that Laplace's "
+            f'approximation is off by {gap:.1f} or more. Use method="auto".',
+        )
+    return Score(value, "approximation", doubts=doubts)
+
+
+def _gap(log_ratios: Floats) -> float:
+    """How far their mean may be from one, in nats; or zero if that is close enough."""
+    weights = np.exp(log_ratios - log_ratios.max())
+    shift = log_ratios.max() + math.log(weights.mean())
+    gap = abs(shift) + 2 * weights.std() / weights.mean() / math.sqrt(len(weights))
+    return 0.0 if gap <= _MOST_GAP else gap
+
+
+def _climb(density: Density, start: Floats) -> Floats:
+    from scipy.optimize import minimize
+
+    def depth(point: Floats) -> tuple[float, Floats]:
+        found = density.evaluate(point[None])
+        if np.isfinite(found.log_joint[0]) and np.isfinite(found.gradient).all():
+            return -found.log_joint[0], -found.gradient[0]
+        return 1e100, np.zeros_like(point)
+
+    if not density.size:
+        return start
+    return minimize(depth, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-13}).x
+
+
+def _curvature(density: Density, point: Floats, scales: Floats) -> tuple[Floats, Floats, bool]:
+    """Conditional deviations, a root of the covariance, and whether the Hessian is definite.
+
+    The Hessian is by central differences of the gradient, over a thousandth of each of `scales`.
+    """
+    shifts = np.diag(1e-3 * scales)
+    above, below = (density.evaluate(point + sign * shifts).gradient for sign in (1, -1))
+    hessian = np.nan_to_num((below - above) / (2e-3 * scales[:, None]), posinf=0, neginf=0)
+    scales = np.clip(abs(np.diag(hessian)), 1e-100, 1e100) ** -0.5
+    values, vectors = np.linalg.eigh((hessian + hessian.T) / 2 * np.outer(scales, scales))
+    root = scales[:, None] * vectors / np.sqrt(np.maximum(abs(values), 1e-12))
+    return scales, root, bool((values > 1e-12).all())

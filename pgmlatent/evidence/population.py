@@ -1,0 +1,123 @@
+"""Hamiltonian moves of many particles at once, and their tuning."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.evidence.density import Density
+
+_LEAPFROGS = 6
+_ACCEPTANCE = 0.75
+_MOST_CORRELATION = 0.6
+_MOST_TRAJECTORIES = 8
+_MOST_TRIALS = 12
+_KEPT_SHARE = 0.9
+_WORTH_A_MATRIX = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """How to move at one temperature. The inverse mass is S S', for a diagonal or a matrix S."""
+
+    beta: float
+    scale: Floats
+    step: float
+    trajectories: int = 1
+    correlation: float = 0.0
+
+    def move(
+        self, density: Density, points: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats, float]:
+        """The new points, their log-likelihoods, and the last trajectory's rate of acceptance."""
+        here = density.evaluate(points, self.beta)
+        for _ in range(self.trajectories):
+            steps = self.step * rng.uniform(0.5, 1.4, (len(points), 1))
+            momenta = rng.standard_normal(points.shape)
+            before = here.tempered(self.beta) - (momenta**2).sum(axis=1) / 2
+            trials, there = points, here
+            with np.errstate(all="ignore"):
+                for leap in range(_LEAPFROGS):
+                    momenta += (steps if leap else steps / 2) * _times(there.gradient, self.scale)
+                    trials = trials + steps * _times(momenta, self.scale.T)
+                    there = density.evaluate(trials, self.beta)
+                momenta += steps / 2 * _times(there.gradient, self.scale)
+                after = there.tempered(self.beta) - (momenta**2).sum(axis=1) / 2
+                accepted = (after - before > -rng.standard_exponential(len(points))) & (
+                    after < np.inf
+                )
+            points = np.where(accepted[:, None], trials, points)
+            for old, new in zip(here, there, strict=True):
+                old[accepted] = new[accepted]
+        return points, here.log_likelihood, float(accepted.mean())
+
+
+def next_beta(beta: float, log_likelihoods: Floats) -> float:
+    """The furthest temperature at which most of the effective sample is kept."""
+    from scipy.optimize import brentq
+
+    finite = log_likelihoods[np.isfinite(log_likelihoods)]
+
+    def surplus(log_gap: float) -> float:
+        weights = np.exp(math.exp(log_gap) * (finite - finite.max()))
+        return weights.mean() ** 2 / np.mean(weights**2) - _KEPT_SHARE
+
+    if surplus(math.log1p(-beta)) >= 0:
+        return 1.0
+    return beta + math.exp(brentq(surplus, -740, math.log1p(-beta), xtol=1e-3))
+
+
+def tuned_stage(
+    density: Density, points: Floats, beta: float, step: float, rng: np.random.Generator
+) -> tuple[Stage, Floats, Floats]:
+    """Move a pilot's points until they forget their log-likelihood, and record what that took."""
+    start = density.evaluate(points, beta)
+    stage, moves = Stage(beta, _scale(points, start.gradient), step), 0
+    for _ in range(_MOST_TRIALS):
+        points, log_likelihoods, acceptance = stage.move(density, points, rng)
+        factor = np.clip(((1 - _ACCEPTANCE) / (1.02 - acceptance)) ** 0.4, 0.5, 1.5)
+        stage = replace(stage, step=min(1.0, stage.step * (factor if acceptance > 0.1 else 0.2)))
+        moves += acceptance > 0.4
+        correlation = _rank_correlation(start.log_likelihood, log_likelihoods)
+        if moves and (correlation < _MOST_CORRELATION or moves == _MOST_TRAJECTORIES):
+            break
+    stage = replace(stage, trajectories=max(1, moves), correlation=correlation)
+    return stage, points, log_likelihoods
+
+
+def _scale(points: Floats, gradients: Floats) -> Floats:
+    """The S that best matches the spread of the points to the inverse of their gradients'.
+
+    For a normal distribution that is exact from few points (Seyboldt et al., as in nutpie).
+    """
+    usable = np.isfinite(gradients).all(axis=1)
+    x, g = (own[usable] - np.median(own[usable], axis=0) for own in (points, gradients))
+    spread, pull = (np.quantile(abs(own), 0.85, axis=0) + 1e-150 for own in (x, g))
+    diagonal = np.sqrt(spread / np.maximum(pull, 0.1 / spread))
+    if 2 * x.shape[1] > len(x):
+        return diagonal
+    with np.errstate(over="ignore", invalid="ignore"):
+        x_cov, g_cov = (np.atleast_2d(np.cov(own.T)) for own in (x / diagonal, g * diagonal))
+    if not max(x_cov.max(), g_cov.max()) < 1e12:
+        return diagonal
+    root = _power(x_cov, 0.5)
+    mismatch = _power(root @ g_cov @ root, 0.5)
+    if np.sqrt(np.diag(x_cov) * np.diag(g_cov)).sum() < _WORTH_A_MATRIX * np.trace(mismatch):
+        return diagonal
+    return diagonal[:, None] * (root @ _power(mismatch, -0.5))
+
+
+def _power(matrix: Floats, exponent: float) -> Floats:
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * np.maximum(values, 1e-12 * values.max() + 1e-100) ** exponent @ vectors.T
+
+
+def _times(rows: Floats, scale: Floats) -> Floats:
+    return rows * scale if scale.ndim == 1 else rows @ scale
+
+
+def _rank_correlation(a: Floats, b: Floats) -> float:
+    if np.ptp(a) < 1e-9:
+        return 0.0
+    return float(np.corrcoef(a.argsort().argsort(), b.argsort().argsort())[0, 1])

@@ -1,0 +1,145 @@
+"""From independent, unbiased runs to one estimate, with an error that holds."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, Self
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.parallel import Workers
+from pgmlatent.evidence.scoring import Score, Settings
+
+MOST_GROWTH = 8.0
+"""A variance seen in one run says too little of a run more than this many times as long."""
+
+_LEAST_CHAINS, _MOST_PLANNED_CHAINS, _MOST_CHAINS = 16, 64, 4096
+_MOST_PLANNED_VARIANCE = 0.8
+_MOST_SPREAD = 1.5
+_TWO_SIGMA = 0.97725
+
+
+class Plan(Protocol):
+    """A sampler whose tuning is frozen. Each chain's weight has the evidence as its mean."""
+
+    @property
+    def effort(self) -> int:
+        """The cost of a chain, to which the variance of its log weight is about inverse."""
+
+    def with_effort(self, effort: int) -> Self: ...
+
+    def log_weights(
+        self, seeds: Sequence[np.random.SeedSequence], workers: Workers, seconds: float
+    ) -> Floats:
+        """Run a chain for each seed. `seconds` is a guess at how long they will take."""
+
+
+@dataclass
+class Clock:
+    """The time that is left, and the seconds that a unit of effort last took."""
+
+    budget: float
+    start: float = field(default_factory=time.perf_counter)
+    rate: float = 0.0
+    has_expired: bool = False
+
+    def allowed(self, wanted: int, each: float) -> int:
+        """How many of `wanted` pieces of work, of `each` effort, there is time for."""
+        left = self.budget - (time.perf_counter() - self.start)
+        if left >= wanted * each * self.rate:
+            return wanted
+        self.has_expired = True
+        return int(left / (each * self.rate)) if left > 0 else 0
+
+    def record(self, effort: float, since: float) -> None:
+        self.rate = (time.perf_counter() - since) / effort
+
+
+def planned_chains(target: float) -> int:
+    """Few long chains are the most efficient, and many give the steadiest error."""
+    return int(np.clip(1.4 / target**2, _LEAST_CHAINS, _MOST_PLANNED_CHAINS))
+
+
+def planned_variance(target: float) -> float:
+    return min(_MOST_PLANNED_VARIANCE, math.log1p(0.85 * planned_chains(target) * target**2))
+
+
+def spread(log_weights: Floats) -> float:
+    """Their standard deviation, less the share of any chains that fell far behind the rest.
+
+    Those add nothing to the mean, and the error in `pooled` allows for them.
+    """
+    ahead = log_weights[log_weights >= np.median(log_weights)] - np.median(log_weights)
+    upper = math.sqrt(np.mean(ahead**2))
+    return float(np.std(np.maximum(log_weights, np.median(log_weights) - 3 * upper), ddof=1))
+
+
+def pooled(log_weights: Floats) -> tuple[float, float]:
+    """The log of the mean weight, and its standard error.
+
+    A few weights seldom include the rare large ones, so their variance is taken to be at least a
+    lognormal's. The error is widened by Student's t, so that two of them cover 95%.
+    """
+    from scipy.special import stdtrit
+
+    n, peak = len(log_weights), log_weights.max()
+    weights = np.exp(log_weights - peak)
+    variance = spread(log_weights) ** 2
+    lognormal = math.expm1(variance) if variance < _MOST_SPREAD**2 else 4 * variance
+    relative = max(weights.var(ddof=1) / weights.mean() ** 2, lognormal)
+    return peak + math.log(weights.mean()), math.sqrt(relative / n) * stdtrit(n - 1, _TWO_SIGMA) / 2
+
+
+def until_precise(
+    plan: Plan, settings: Settings, seed: np.random.SeedSequence, clock: Clock
+) -> Score:
+    """Lengthen the chains until their weights are alike, then add chains until the target."""
+    target = settings.target_error
+
+    def run(chains: int) -> Floats:
+        start, effort = time.perf_counter(), chains * plan.effort
+        found = plan.log_weights(seed.spawn(chains), settings.workers, effort * clock.rate)
+        clock.record(effort, start)
+        return found
+
+    chains = planned_chains(target)
+    log_weights = run(max(_LEAST_CHAINS, clock.allowed(chains, plan.effort)))
+    while (excess := spread(log_weights) ** 2 / planned_variance(target)) > 2:
+        effort = clock.allowed(int(plan.effort * min(excess, MOST_GROWTH)), chains)
+        if effort < 1.5 * plan.effort:
+            break
+        plan = plan.with_effort(effort)
+        log_weights = run(chains)
+    while (error := pooled(log_weights)[1]) > target and (n := len(log_weights)) < _MOST_CHAINS:
+        wanted = np.clip(n * ((error / target) ** 2 - 1), n / 4, n)
+        if not (more := clock.allowed(2 * math.ceil(wanted / 2), plan.effort)):
+            break
+        log_weights = np.concatenate([log_weights, run(more)])
+    return _judged(log_weights, settings, clock)
+
+
+def _judged(log_weights: Floats, settings: Settings, clock: Clock) -> Score:
+    value, error = pooled(log_weights)
+    doubts = missed_target(error, settings)
+    if (deviation := spread(log_weights)) > _MOST_SPREAD:
+        doubts += (
+            f"The chains' log weights have a standard deviation of {deviation:.1f}, so the "
+            "estimate is probably too low, by more than its error. Raise time_budget.",
+        )
+    return Score(value, "estimate", error, doubts, cut_short(clock))
+
+
+def missed_target(error: float, settings: Settings) -> tuple[str, ...]:
+    if error <= settings.target_error:
+        return ()
+    return (
+        f"The standard error is {error:.2g}, above the target of {settings.target_error:g}. Raise "
+        f"time_budget from {settings.time_budget:g} seconds, or raise target_error.",
+    )
+
+
+def cut_short(clock: Clock) -> tuple[str, ...]:
+    note = "The time budget shortened this run, so the same seed may not repeat it."
+    return (note,) * clock.has_expired

@@ -1,0 +1,1 @@
+"""Sets of candidate graphs."""

@@ -1,0 +1,56 @@
+"""Every way to join some hidden nodes to some observed ones."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from itertools import chain, combinations_with_replacement, product
+from typing import Any
+
+from pgmlatent.core.errors import LimitError, SpecError, listed
+from pgmlatent.core.options import as_names, whole_number
+from pgmlatent.graph import Graph
+from pgmlatent.graph.spec import Spec
+
+MAX_GRAPHS = 100_000
+
+
+def bipartite_structures(
+    latent: Mapping[str, int], observed: Iterable[str] | Mapping[str, int]
+) -> list[Graph]:
+    """The graphs whose edges all lead from a hidden node to an observed one, sparsest first.
+
+    `latent` gives each hidden node's number of states, and `observed` may do so too. Hidden nodes
+    with as many states can trade places, so such graphs are listed once, with the earlier node
+    taking the earlier children.
+
+    >>> len(bipartite_structures(latent={"s1": 2, "s2": 2}, observed=["y1", "y2", "y3", "y4"]))
+    136
+    """
+    if not isinstance(latent, Mapping):
+        raise SpecError('latent must give each hidden node\'s states, as in {"s1": 2, "s2": 3}.')
+    sizes = {str(n): whole_number(f"The states of {n!r}", size) for n, size in latent.items()}
+    children = as_names(observed)
+    if repeated := [name for name, n in Counter([*sizes, *children]).items() if n > 1]:
+        raise SpecError(f"{listed(repeated)} is named more than once.")
+    groups = [[n for n in sizes if sizes[n] == size] for size in dict.fromkeys(sizes.values())]
+    count = math.prod(math.comb(2 ** len(children) + len(own) - 1, len(own)) for own in groups)
+    if count > MAX_GRAPHS:
+        raise LimitError(f"There are over {MAX_GRAPHS:,} such graphs. Use fewer nodes.")
+
+    attributes: dict[Any, Any] = {
+        node: {"latent": True, "states": size} for node, size in sizes.items()
+    }
+    if isinstance(observed, Mapping):
+        attributes |= {str(node): {"states": size} for node, size in observed.items()}
+    subsets = list(product([True, False], repeat=len(children) * bool(sizes)))
+    edge_lists = [
+        [
+            (parent, "->", child)
+            for parent, subset in zip(chain(*groups), chain(*choice), strict=True)
+            for child, is_joined in zip(children, subset, strict=True)
+            if is_joined
+        ]
+        for choice in product(*(combinations_with_replacement(subsets, len(g)) for g in groups))
+    ]
+    nodes = [*sizes, *children]
+    return [Graph(Spec.of(nodes, edges, attributes)) for edges in sorted(edge_lists, key=len)]
