@@ -14,7 +14,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomGeneratorType
 
-from pgmlatent.backend.running import INTERPRETED, quietly
+from pgmlatent.backend.running import INTERPRETED
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.core.parallel import checkpoint
@@ -59,6 +59,7 @@ class ModelDensity:
 
     def __init__(self, model: pm.Model) -> None:
         self.model = model
+        self._mode = pytensor.config.mode  # The user's, not that of a sampler's own small graphs.
         self.shapes = [value.shape for value in self._trial_draws[0]]
         self._bounds = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in self.shapes)])
         self.size = int(self._bounds[-1])
@@ -173,13 +174,8 @@ class ModelDensity:
         )
         prior, likelihood = (pt.as_tensor(term) for term in pm.pytensorf.rewrite_pregrad(terms))
         slope = pt.grad(prior + beta * likelihood, point)
-        with quietly():
-            return pm.compile(
-                [point, beta],
-                [prior, likelihood, slope],
-                trust_input=True,
-                on_unused_input="ignore",
-            )
+        options = {"mode": self._mode, "trust_input": True, "on_unused_input": "ignore"}
+        return pm.compile([point, beta], [prior, likelihood, slope], **options)
 
 
 @lru_cache(maxsize=1)

@@ -1,0 +1,102 @@
+"""The estimators' speed beside PyMC's SMC: uv run --group benchmark python benchmarks/evidence.py"""
+
+from timing import describe_machine, verdict  # isort: skip
+
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+
+import numpy as np
+import pymc as pm
+from networks import alarm, with_blanks
+from problems import MODELS, SIZES, reference
+
+import pgmlatent as pgl
+from tests.discrete.problems import annealed_problem
+
+SEEDS = {"ais": 20, "smc": 4}
+
+
+def cpu_seconds[T](work: Callable[[], T]) -> tuple[float, T]:
+    start = time.process_time()
+    result = work()
+    return time.process_time() - start, result
+
+
+def against_stock_smc() -> None:
+    network, data, known = annealed_problem(reference(), "case_study_480")
+    model, truth = network.to_pymc(data), known["log_evidence"]
+
+    def stock(**options: int) -> list[float]:
+        trace = pm.sample_smc(model=model, cores=1, random_seed=0, progressbar=False, **options)
+        stages = np.ravel(trace.sample_stats["log_marginal_likelihood"])
+        return [value for own in stages for value in np.ravel(own) if not np.isnan(value)]
+
+    stock(draws=50, chains=2)
+    peer, values = cpu_seconds(lambda: stock(chains=4))
+    print(f"  pm.sample_smc, 4 chains: {peer:.1f} s, off by {np.mean(values) - truth:.1f}")
+
+    for method, least in [("ais", 30), ("smc", 2)]:
+        options = {"method": method, "cores": 1, "target_error": 0.3 if method == "ais" else 0.25}
+        network.evidence(data.head(5), **options)
+        runs = [
+            cpu_seconds(lambda s=seed, o=options: network.evidence(data, random_seed=s, **o))
+            for seed in range(SEEDS[method])
+        ]
+        seconds = np.mean([own for own, _ in runs])
+        stated = np.mean([found.std_error for _, found in runs])
+        actual = np.sqrt(np.mean([(found.log_evidence - truth) ** 2 for _, found in runs]))
+        print(f"  {method}: {seconds:.2f} s; standard error {stated:.2f}, actual {actual:.2f}")
+        verdict(f"{method}, times faster than pm.sample_smc", peer / seconds, least=least)
+
+    whole = annealed_problem(reference(), "case_study_10240")[1]
+    options = {"methods": ["bic", "cs", "vb"], "restarts": 3, "cores": 1, "random_seed": 0}
+    seconds, _ = cpu_seconds(
+        lambda: [pgl.compare(MODELS, whole.head(n) - 1, **options) for n in SIZES]
+    )
+    print(f"  BIC, CS and VB of {len(MODELS) * len(SIZES):,} structures and sizes: {seconds:.1f} s")
+    verdict("All those scores, times the one SMC run", seconds / peer, most=1)
+
+
+def compile_once(name: str) -> None:
+    import nutpie
+
+    small = "A -> {B C}; {B C} -> D"
+    tables = {
+        "A": [0.5, 0.5],
+        **dict.fromkeys("BC", np.eye(2) / 2 + 0.25),
+        "D": np.full((2, 2, 2), 0.5),
+    }
+    network = alarm() if name == "alarm" else pgl.DiscreteNetwork(small, tables=tables)
+    data, start = with_blanks(network, 1000), time.perf_counter()
+    nutpie.compile_pymc_model(network.to_pymc(data))
+    print(time.perf_counter() - start)
+
+
+def compilation() -> None:
+    """Each model gets a new process and an empty PyTensor cache, and then a second process."""
+    times = {}
+    for name in ("small", "alarm"):
+        with tempfile.TemporaryDirectory() as cache:
+            env = {**os.environ, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
+            command = [sys.executable, __file__, name]
+            times[name] = [float(subprocess.check_output(command, env=env)) for _ in range(2)]
+    for state, small, large in zip(("cold", "warm"), *times.values(), strict=True):
+        print(
+            f"  to_pymc and nutpie's compiler, {state}: four nodes {small:.1f} s, ALARM {large:.1f} s"
+        )
+        verdict(f"ALARM, times the four nodes, {state}", large / small, most=2)
+
+
+if __name__ == "__main__":
+    logging.getLogger("pymc").setLevel(logging.ERROR)
+    if sys.argv[1:]:
+        compile_once(sys.argv[1])
+    else:
+        describe_machine()
+        against_stock_smc()
+        compilation()
