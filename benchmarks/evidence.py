@@ -18,7 +18,7 @@ from problems import MODELS, SIZES, reference
 import pgmlatent as pgl
 from tests.discrete.problems import annealed_problem
 
-SEEDS = {"ais": 20, "smc": 4}
+SEEDS = {"ais": 30, "smc": 4}
 
 
 def cpu_seconds[T](work: Callable[[], T]) -> tuple[float, T]:

@@ -69,11 +69,13 @@ class Objective:
         prior = numba.typeof(self.prior)
         loop = self.likelihood.inside(
             _run_passes,
-            callback(types.float64, prior, VECTOR, VECTOR),
-            callback(types.void, prior, VECTOR, VECTOR),
+            [
+                (self.prepare, callback(types.float64, prior, VECTOR, VECTOR)),
+                (self.maximise, callback(types.void, prior, VECTOR, VECTOR)),
+            ],
             *(prior, MATRIX, VECTOR, MATRIX, VECTOR, types.float64),
         )
-        return partial(loop, self.prepare, self.maximise, self.prior)
+        return partial(loop, self.prior)
 
 
 def _run_passes(

@@ -38,9 +38,19 @@ def interpreted[F: Callable[..., Any]](compiled: F) -> F:
     return compiled.py_func  # type: ignore[attr-defined]
 
 
+@cache
 def callback(result: Any, *arguments: Any) -> Any:
     """The numba type of a kernel passed as an argument."""
     return types.FunctionType(result(*arguments))
+
+
+@cache
+def pointer(compiled: Callable[..., Any], kind: Any) -> Any:
+    """A kernel with its address looked up, which numba would otherwise do on every call."""
+    compiled.compile(kind.signature.args)  # type: ignore[attr-defined]
+    address = types.CompileResultWAP(compiled.overloads[kind.signature.args])  # type: ignore[attr-defined]
+    address._numba_type_ = kind
+    return address
 
 
 def specialised(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:

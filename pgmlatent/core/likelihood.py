@@ -1,17 +1,20 @@
 """A family's one likelihood kernel, bound to its data, in the form that shared loops take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import numba
 from numba import types
 
 from pgmlatent.core.arrays import Floats
-from pgmlatent.core.compiled import SECONDS_PER_CALL, VECTOR, callback, specialised
+from pgmlatent.core.compiled import SECONDS_PER_CALL, VECTOR, callback, pointer, specialised
 
 type LikelihoodKernel = Callable[[Any, Floats, Floats], float]
+type Helper = tuple[Callable[..., Any], Any]
+"""A kernel, and its `callback` type."""
 
 
 @dataclass(frozen=True)
@@ -40,16 +43,19 @@ class Likelihood:
     def passes_per_call(self, most: int) -> int:
         return int(min(SECONDS_PER_CALL / self.seconds + 1, most))
 
-    def inside(self, loop: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
-        """Bind `loop(kernel, data, ...)`, compiled for further arguments of these numba types.
+    def inside(
+        self, loop: Callable[..., Any], helpers: Sequence[Helper], *arguments: Any
+    ) -> Callable[..., Any]:
+        """Bind `loop(kernel, data, *helpers, ...)`, compiled for further arguments of these types.
 
         If one pass is slow, the loop stays in Python, where it can be interrupted.
         """
         if self.is_slow:
-            return partial(loop, *self.for_python)
+            return partial(loop, *self.for_python, *(helper for helper, _ in helpers))
         data = numba.typeof(self.data)
-        kernel = callback(types.float64, data, VECTOR, VECTOR)
-        return partial(specialised(loop, kernel, data, *arguments), self.kernel, self.data)
+        own = callback(types.float64, data, VECTOR, VECTOR)
+        compiled = specialised(loop, own, data, *(kind for _, kind in helpers), *arguments)
+        return partial(compiled, pointer(self.kernel, own), self.data, *starmap(pointer, helpers))
 
     def __call__(self, parameters: Floats, statistics: Floats) -> float:
         function, data = self.for_python

@@ -22,6 +22,7 @@ UNSEEN = 1e-10
 
 # Smaller probabilities would soon be subnormal numbers, on which arithmetic is slow.
 _NEGLIGIBLE = 1e-150
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 class Prior(NamedTuple):
@@ -121,13 +122,13 @@ def variational_tables_at(prior: Prior, point: Floats, tables: Floats) -> float:
         total = 0.0
         for i in range(bounds[row], bounds[row + 1]):
             total += prior.concentrations[i] + point[i] ** 2
-        divergence += math.lgamma(total)
-        normaliser = _digamma(total)
+        log_gamma, normaliser = _log_gamma_and_digamma(total)
+        divergence += log_gamma
         for i in range(bounds[row], bounds[row + 1]):
             count = point[i] ** 2
-            mean_log = _digamma(prior.concentrations[i] + count) - normaliser
-            tables[i] = np.exp(mean_log)
-            divergence += count * mean_log - math.lgamma(prior.concentrations[i] + count)
+            log_gamma, digamma = _log_gamma_and_digamma(prior.concentrations[i] + count)
+            tables[i] = np.exp(digamma - normaliser)
+            divergence += count * (digamma - normaliser) - log_gamma
     return -divergence
 
 
@@ -139,12 +140,20 @@ def maximise_variational(prior: Prior, counts: Floats, point: Floats) -> None:
 
 
 @kernel
-def _digamma(x: float) -> float:
-    """By psi(x) = psi(x + 1) - 1/x up to 10, then the asymptotic series; good to 1e-15."""
-    shift = 0.0
+def _log_gamma_and_digamma(x: float) -> tuple[float, float]:
+    """By Gamma(x) = Gamma(x + 1) / x up to 10, then Stirling's series, good to 1e-14.
+
+    They are most of a variational pass on a small table, and together they share a logarithm.
+    """
+    product, slope = 1.0, 0.0
     while x < 10.0:
-        shift += 1.0 / x
-        x += 1.0
-    u = 1.0 / (x * x)
-    series = 1 / 252 - u * (1 / 240 - u * (1 / 132 - u * 691 / 32760))
-    return float(np.log(x) - 0.5 / x - u * (1 / 12 - u * (1 / 120 - u * series)) - shift)
+        product, slope, x = product * x, slope * x + product, x + 1.0
+    log_x, r = np.log(x), 1.0 / x
+    u = r * r
+    tail = 1 / 1260 - u * (1 / 1680 - u * (1 / 1188 - u * 691 / 360360))
+    log_gamma = (x - 0.5) * log_x - x + _LOG_ROOT_TWO_PI + r * (1 / 12 - u * (1 / 360 - u * tail))
+    tail = 1 / 252 - u * (1 / 240 - u * (1 / 132 - u * 691 / 32760))
+    digamma = log_x - r / 2 - u * (1 / 12 - u * (1 / 120 - u * tail))
+    return (
+        (log_gamma - np.log(product), digamma - slope / product) if slope else (log_gamma, digamma)
+    )

@@ -25,6 +25,7 @@ FIRST_INPUT = 2
 LINEAR, LOG_SUM, LOG_MAX = range(3)
 
 _TINY = 1e-270
+_BITS_OF_ROOT_HALF = np.sqrt(0.5).view(np.int64)
 
 type Randomness = np.random.Generator | None
 
@@ -129,26 +130,52 @@ def run_part(
         result, size = stage[5], stage[6] - stage[5]
         stored = stage[7] + first * size
         if direction == FORWARD:
-            for lane in range(n):
-                for entry in range(size):
+            for entry in range(size):
+                for lane in range(n):
                     value[np.uint64(stored + lane * size + entry)] = slot[result + entry, lane]
             continue
-        for lane in range(n):
-            if direction == ROOT:
-                p, weight = slot[result, lane], circuit.weights[first + lane]
-                if mode == LINEAR and not p > _TINY:
-                    return np.nan
-                value[stored + lane] = np.log(p) if mode == LINEAR else p
-                total += weight * value[stored + lane]
-                slot_slope[result, lane] = weight / p if mode == LINEAR and rng is None else weight
-            else:
-                for entry in range(size):
-                    slot_slope[result + entry, lane] = slope[
-                        np.uint64(stored + lane * size + entry)
-                    ]
+        if direction == ROOT:
+            rows, weights = value[stored : stored + n], circuit.weights[first : first + n]
+            total += _score_rows(slot[result], weights, rows, mode)
+            if np.isnan(total):
+                break
+            for lane in range(n):
+                is_slope = mode == LINEAR and rng is None
+                slot_slope[result, lane] = weights[lane] / (slot[result, lane] if is_slope else 1.0)
+        else:
+            for entry in range(size):
+                for lane in range(n):
+                    source = np.uint64(stored + lane * size + entry)
+                    slot_slope[result + entry, lane] = slope[source]
         if gradient:
             _backward(circuit, stage, first, n, value, slope, slot, slot_slope, mode, rng)
     return total
+
+
+@kernel
+def _score_rows(results: Floats, weights: Floats, rows: Floats, mode: int) -> float:
+    """Fill `rows` with log-likelihoods; return their weighted sum, or NaN if one underflowed."""
+    total, underflows = 0.0, 0
+    for lane in range(len(rows)):
+        underflows += mode == LINEAR and not results[lane] > _TINY
+        rows[lane] = _log(results[lane]) if mode == LINEAR else results[lane]
+        total += weights[lane] * rows[lane]
+    return np.nan if underflows else total
+
+
+@kernel
+def _log(x: float) -> float:
+    """The logarithm of a normal, positive number, in a form that vectorises, unlike libm's.
+
+    With x = m 2^e and m within a factor of sqrt(2) of one, log m = 2 atanh((m - 1) / (m + 1)).
+    """
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - _BITS_OF_ROOT_HALF) >> 52
+    m = np.int64(bits - (exponent << 52)).view(np.float64)
+    s, series = (m - 1) / (m + 1), 0.0
+    for odd in range(19, 0, -2):
+        series = series * (s * s) + 1 / odd
+    return float(np.int32(exponent) * np.log(2.0) + 2 * s * series)
 
 
 @kernel
@@ -234,11 +261,19 @@ def _backward(
                     total += share
         slope[products[i, 3]] += total
 
-    for i in range(stage[0], stage[1]):
+    i = stage[0]
+    while i < stage[1]:
         source = np.uint64(FIRST_INPUT + i - stage[0])
         start, offset = np.uint64(inputs[i, 0] + first), np.uint64(inputs[i, 1])
+        # Nearby rows often add to one entry, and must wait for each other; two entries need not.
+        is_pair = i + 1 < stage[1] and inputs[i + 1, 0] == inputs[i, 0]
+        other = np.uint64(inputs[i + is_pair, 1])
         for lane in range(n):
-            slope[slices[start + np.uint64(lane)] + offset] += slot_slope[source, lane]
+            base = slices[start + np.uint64(lane)]
+            slope[base + offset] += slot_slope[source, lane]
+            if is_pair:
+                slope[base + other] += slot_slope[source + np.uint64(1), lane]
+        i += 1 + is_pair
 
 
 @kernel

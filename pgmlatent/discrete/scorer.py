@@ -34,6 +34,7 @@ class DiscreteScorer:
     def __init__(self, learner: Learner, settings: Settings) -> None:
         self.learner, self.settings = learner, settings
         self.n_parameters = learner.n_parameters
+        self._search = settings.search(learner.cases.n_rows)
         self._sticks = Sticks(learner.layout.row_bounds)
         self._exact_value: float | None = None
 
@@ -78,12 +79,13 @@ class DiscreteScorer:
 
     @cached_property
     def _maximum(self) -> PointEstimate:
-        return self.learner.point_estimate(self.settings.search, self.settings.seed("em"))
+        return self.learner.point_estimate(self._search, self.settings.seed("em"))
 
     @cached_property
     def _variational(self) -> Optimum:
-        settings = self.settings
-        return self.learner.variational(settings.search, settings.seed("vb"), self._maximum.tables)
+        return self.learner.variational(
+            self._search, self.settings.seed("vb"), self._maximum.tables
+        )
 
     @cached_property
     def _density(self) -> CompiledDensity:
@@ -139,9 +141,7 @@ class DiscreteScorer:
         """In logits the Jacobian raises each concentration by one, so the mode is inside."""
         learner, settings = self.learner, self.settings
         require_covariance_fits(self._density.size, "Laplace's approximation")
-        peak = learner.maximise(
-            settings.search, settings.seed("mode"), learner.prior.concentrations
-        )
+        peak = learner.maximise(self._search, settings.seed("mode"), learner.prior.concentrations)
         mode = laplace.find_mode(self._density, [self._sticks.logits(np.log(peak.tables))])
         score = laplace.laplace(
             self._density, mode, np.random.default_rng(settings.seed("laplace"))
@@ -189,8 +189,6 @@ class DiscreteScorer:
     def _checked(self, score: Score) -> Score:
         """An estimate that falls below a lower bound has missed a mode."""
         learner, seed = self.learner, self.settings.seed("check")
-        search = replace(
-            self.settings.search, restarts=_RESTARTS_OF_A_CHECK, max_iter=300, tol=0.01
-        )
+        search = replace(self._search, restarts=_RESTARTS_OF_A_CHECK, max_iter=300, tol=0.01)
         start = learner.layout.normalised(learner.prior.concentrations)
         return above_bound(score, learner.variational(search, seed, start).best.objective)

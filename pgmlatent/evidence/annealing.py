@@ -25,7 +25,9 @@ _DRIFT = 0.04
 _ACCEPTANCE = 0.83
 
 _SEGMENTS = 12
-_PILOT_CHAINS = 12
+_PARTS = 3
+_COVARIANCE_ALLOWANCE = 1.3
+_PILOT_CHAINS = 8
 _FIRST_LENGTH = 48
 _LEAST_LENGTH = 400
 _LONGEST = 4_000_000
@@ -145,7 +147,9 @@ def _tuned(
         start = time.perf_counter()
         outcomes = schedule.run(seed.spawn(_PILOT_CHAINS), settings.workers)
         clock.record(_PILOT_CHAINS * schedule.effort, start)
-        variance = replicates.spread(outcomes[:, 0].sum(axis=1)) ** 2
+        # Parts give a steadier variance than the whole, but miss what they have in common.
+        parts = outcomes[:, 0].reshape(_PILOT_CHAINS, _PARTS, -1).sum(axis=2)
+        variance = _COVARIANCE_ALLOWANCE * sum(replicates.spread(part) ** 2 for part in parts.T)
         needed = schedule.effort * variance / replicates.planned_variance(target)
         length = int(np.clip(np.nan_to_num(needed, nan=_LONGEST), _LEAST_LENGTH, _LONGEST))
         reach = min(length, int(replicates.MOST_GROWTH * schedule.effort))

@@ -23,6 +23,7 @@ DEFAULT_SHORTLIST = 20
 # With fewer models than this, the cores are better spent on each one's restarts and chains.
 _MANY_MODELS = 12
 _MOST_WARNINGS = 8
+_MOST_CELLS_KEPT = 10_000_000
 _MONTE_CARLO = {"auto", "ais", "smc", "bridge", "advi"}
 _THROUGH_PYMC = {"smc", "bridge", "advi"}
 
@@ -53,13 +54,17 @@ def compare(
     wanted = None if methods is None else tuple(dict.fromkeys(as_names(methods)))
     if wanted == ():
         raise SpecError("methods must name at least one method.")
-    candidates = [_Candidate(name, own, data, weights, settings) for name, own in models.items()]
+    is_small = len(models) * getattr(data, "size", 0) <= _MOST_CELLS_KEPT
+    candidates = [
+        _Candidate(name, model, data, weights, settings, [] if is_small else None)
+        for name, model in models.items()
+    ]
     outlines = {candidate.name: candidate.outline(wanted or ()) for candidate in candidates}
     unchecked = _require_same_cells({name: outline.cells for name, outline in outlines.items()})
     chosen = wanted or _usual_methods(list(outlines.values()))
 
     costly = tuple(method for method in chosen if method in _MONTE_CARLO)
-    if costly and most < len(models) and all("vb" in own.usual for own in outlines.values()):
+    if costly and most < len(models) and all(own.has_bound for own in outlines.values()):
         chosen = chosen if "vb" in chosen else ("vb", *chosen)
         scores = _score(candidates, tuple(m for m in chosen if m not in costly), settings)
         ranked = sorted(candidates, key=lambda own: -_promise(scores[own.name], prior[own.name]))
@@ -86,23 +91,27 @@ class _Outline:
     cells: Cells | None
     n_parameters: int
     usual: tuple[str, ...]
+    has_bound: bool
 
 
 @dataclass(frozen=True)
 class _Candidate:
-    """Its scorer holds a copy of the data, so it is built for each use and not kept."""
+    """Its scorer holds a copy of the data, so that is kept between uses only if `kept` is a list."""
 
     name: str
     model: Any
     data: pd.DataFrame | None
     weights: str | None
     settings: Settings
+    kept: list[Scorer] | None
 
     def outline(self, methods: tuple[str, ...]) -> _Outline:
         with self._scorer() as scorer:
             for method in methods:
                 one_of("method", method, ["auto", *scorer.methods])
-            return _Outline(scorer.cells, scorer.n_parameters, scorer.usual)
+            return _Outline(
+                scorer.cells, scorer.n_parameters, methods or scorer.usual, "vb" in scorer.methods
+            )
 
     def score(self, methods: tuple[str, ...]) -> Scores:
         with self._scorer() as scorer:
@@ -110,19 +119,24 @@ class _Candidate:
 
     @contextmanager
     def _scorer(self) -> Iterator[Scorer]:
-        settings = self.settings.for_one_of_many(str(self.name))
         try:
-            if is_pymc_model(self.model):
-                yield pymc_scorer(self.model, settings)
-            elif hasattr(self.model, "_scorer"):
-                yield self.model._scorer(self.data, self.weights, settings)
-            else:
-                raise SpecError(
-                    f"A {type(self.model).__name__} is not a model. Pass, for example, a "
-                    "DiscreteNetwork, the .model of a fit, or a PyMC model."
-                )
+            scorer = self.kept[0] if self.kept else self._new_scorer()
+            if self.kept is not None:
+                self.kept[:] = [scorer]
+            yield scorer
         except (SpecError, DataError, LimitError) as error:
             raise type(error)(f"Model {self.name!r}: {error}") from None
+
+    def _new_scorer(self) -> Scorer:
+        settings = self.settings.for_one_of_many(str(self.name))
+        if is_pymc_model(self.model):
+            return pymc_scorer(self.model, settings)
+        if not hasattr(self.model, "_scorer"):
+            raise SpecError(
+                f"A {type(self.model).__name__} is not a model. Pass, for example, a "
+                "DiscreteNetwork, the .model of a fit, or a PyMC model."
+            )
+        return self.model._scorer(self.data, self.weights, settings)
 
 
 def _score(

@@ -15,7 +15,7 @@ from pgmlatent.core.compiled import MATRIX, VECTOR, callback
 from pgmlatent.core.likelihood import Likelihood, LikelihoodKernel
 from pgmlatent.core.parallel import checkpoint
 
-_FEW_POINTS = 20
+_FEW_POINTS = 10
 
 type Differentiate = Callable[[Any, Floats, Floats, Floats, float, Floats], None]
 
@@ -89,14 +89,13 @@ class CompiledDensity:
 
     def inside(self, loop: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
         """Bind `loop(kernel, data, prepare, differentiate, prior, ...)`, as `Likelihood` does."""
-        prior = numba.typeof(self.coordinates.prior)
-        bound = self.likelihood.inside(
-            loop,
-            callback(types.float64, prior, VECTOR, VECTOR),
-            callback(types.void, prior, VECTOR, VECTOR, VECTOR, types.float64, VECTOR),
-            *(prior, *arguments),
-        )
-        return partial(bound, *self.coordinates)
+        prepare, differentiate, prior = self.coordinates
+        kind = numba.typeof(prior)
+        helpers = [
+            (prepare, callback(types.float64, kind, VECTOR, VECTOR)),
+            (differentiate, callback(types.void, kind, *[VECTOR] * 3, types.float64, VECTOR)),
+        ]
+        return partial(self.likelihood.inside(loop, helpers, kind, *arguments), prior)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the bound loops, which a worker process reads from its own cache."""

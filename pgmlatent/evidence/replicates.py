@@ -17,6 +17,7 @@ MOST_GROWTH = 8.0
 
 _LEAST_CHAINS, _MOST_PLANNED_CHAINS, _MOST_CHAINS = 16, 64, 4096
 _MOST_PLANNED_VARIANCE = 0.8
+_WORTH_RESTARTING = 2.5
 _MOST_SPREAD = 1.5
 _TWO_SIGMA = 0.97725
 
@@ -106,14 +107,14 @@ def until_precise(
 
     chains = planned_chains(target)
     log_weights = run(max(_LEAST_CHAINS, clock.allowed(chains, plan.effort)))
-    while (excess := spread(log_weights) ** 2 / planned_variance(target)) > 2:
+    while (excess := spread(log_weights) ** 2 / planned_variance(target)) > _WORTH_RESTARTING:
         effort = clock.allowed(int(plan.effort * min(excess, MOST_GROWTH)), chains)
         if effort < 1.5 * plan.effort:
             break
         plan = plan.with_effort(effort)
         log_weights = run(chains)
     while (error := pooled(log_weights)[1]) > target and (n := len(log_weights)) < _MOST_CHAINS:
-        wanted = np.clip(n * ((error / target) ** 2 - 1), n / 4, n)
+        wanted = np.clip(n * ((error / target) ** 2 - 1) / 2, n / 8, n)
         if not (more := clock.allowed(2 * math.ceil(wanted / 2), plan.effort)):
             break
         log_weights = np.concatenate([log_weights, run(more)])

@@ -17,6 +17,8 @@ from pgmlatent.evidence.result import Evidence
 type Cells = Mapping[str, Hashable]
 """For each column that a model scores, its type and its states."""
 
+_TOL_PER_ROW, _LOOSEST_TOL = 2e-8, 1e-4
+
 UNNAMED = ""
 """The one key of the `Cells` of a model whose observed values are known, but not their columns."""
 
@@ -59,7 +61,7 @@ class Settings:
     posterior: Any = None
     restarts: int | None = None
     max_iter: int = DEFAULT_MAX_ITER
-    tol: float = DEFAULT_TOL
+    tol: float | None = None
     random_seed: np.random.SeedSequence = field(default_factory=np.random.SeedSequence)
     cores: int | None = None
     progressbar: bool = True
@@ -74,15 +76,17 @@ class Settings:
         positive_number("target_error", self.target_error)
         positive_number("time_budget", self.time_budget)
         one_of("kernel", self.kernel, ("hmc", "imh", "mh"))
-        _ = self.search  # Checks its own options.
+        _ = self.search(1)  # Checks its own options.
 
     @property
     def workers(self) -> Workers:
         return Workers(self.cores, self.progressbar)
 
-    @property
-    def search(self) -> Search:
-        return Search(self.restarts, self.max_iter, self.tol, self.workers)
+    def search(self, n_rows: float) -> Search:
+        """By default a run ends on a gain that is small for its rows: a score needs no more."""
+        usual = float(np.clip(_TOL_PER_ROW * n_rows, DEFAULT_TOL, _LOOSEST_TOL))
+        tol = usual if self.tol is None else self.tol
+        return Search(self.restarts, self.max_iter, tol, self.workers)
 
     def seed(self, purpose: str) -> np.random.SeedSequence:
         """A seed that does not depend on what else is computed, or in what order."""

@@ -12,7 +12,7 @@ from scipy import optimize, special
 
 import pgmlatent as pgl
 from pgmlatent.core import ascent, likelihood
-from pgmlatent.discrete import dirichlet
+from pgmlatent.discrete import dirichlet, propagation
 from tests.discrete.enumeration import examples, seeds
 
 ITEMS = list("ABCDEFG")
@@ -250,9 +250,14 @@ def test_variational_draws_have_the_posteriors_moments(carcinoma):
     assert (abs(errors) < 4 * expected.std_error / np.sqrt(4000)).all()
 
 
-def test_digamma():
+def test_special_functions_match_scipy():
     points = np.geomspace(1e-3, 1e6, 50)
-    assert_allclose([dirichlet._digamma(x) for x in points], special.digamma(points), rtol=1e-13)
+    found = np.transpose([dirichlet._log_gamma_and_digamma(x) for x in points])
+    assert_allclose(
+        found, [special.gammaln(points), special.digamma(points)], rtol=1e-13, atol=1e-14
+    )
+    points = np.concatenate([np.geomspace(1e-300, 1e3, 500), np.linspace(0.5, 1.5, 101)])
+    assert_allclose([propagation._log(x) for x in points], np.log(points), rtol=1e-15)
 
 
 def test_a_fit_shows_users_text_as_text():
