@@ -1,4 +1,4 @@
-"""The estimators' speed beside PyMC's SMC: uv run --group benchmark python benchmarks/evidence.py"""
+"""Speed beside PyMC's SMC: uv run --group benchmark python benchmarks/evidence.py"""
 
 from timing import describe_machine, verdict  # isort: skip
 
@@ -86,9 +86,7 @@ def compilation() -> None:
             command = [sys.executable, __file__, name]
             times[name] = [float(subprocess.check_output(command, env=env)) for _ in range(2)]
     for state, small, large in zip(("cold", "warm"), *times.values(), strict=True):
-        print(
-            f"  to_pymc and nutpie's compiler, {state}: four nodes {small:.1f} s, ALARM {large:.1f} s"
-        )
+        print(f"  compiling for nutpie, {state}: four nodes {small:.1f} s, ALARM {large:.1f} s")
         verdict(f"ALARM, times the four nodes, {state}", large / small, most=2)
 
 

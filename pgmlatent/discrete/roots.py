@@ -24,12 +24,16 @@ _LEAST_SHAPE = 6.0
 
 
 class RootPrior(NamedTuple):
-    """In u = |z|^2: g = u^power, and the prior is prod u^exponent prod s^surplus exp(-shape s)."""
+    """In u = |z|^2: g = u^power, and the prior is prod u^exponent prod s^surplus exp(-shape s).
+
+    `uneven` lists the entries whose concentration is not one, which alone need a power.
+    """
 
     powers: Floats
     exponents: Floats
     shapes: Floats
     surpluses: Floats
+    uneven: Integers
     row_bounds: Integers
     log_constant: float
 
@@ -42,7 +46,13 @@ def root_density(learner: Learner) -> tuple[CompiledDensity, Floats]:
     constant = np.log(powers / np.pi).sum() - learner.prior.log_constant
     constant += sum(shape * math.log(shape) - math.lgamma(shape) for shape in shapes)
     prior = RootPrior(
-        powers, np.maximum(alpha - 1, 0), shapes, shapes - strengths, bounds, constant
+        powers,
+        np.maximum(alpha - 1, 0),
+        shapes,
+        shapes - strengths,
+        np.flatnonzero(alpha != 1),
+        bounds,
+        constant,
     )
     density = CompiledDensity(
         learner.engine.likelihood,
@@ -69,16 +79,17 @@ def _draw(
 def _tables_at(prior: RootPrior, roots: Floats, tables: Floats) -> float:
     """Set t = g / s, and return the log prior. roots: (2 entries,)"""
     bounds, log_prior = prior.row_bounds, prior.log_constant
+    for i in range(len(tables)):
+        tables[i] = roots[2 * i] ** 2 + roots[2 * i + 1] ** 2
+    for i in prior.uneven:
+        log_prior += prior.exponents[i] * np.log(tables[i])
+        tables[i] **= prior.powers[i]
     for row in range(len(bounds) - 1):
         total = 0.0
         for i in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
-            u = roots[i + i] ** 2 + roots[i + i + np.uint64(1)] ** 2
-            tables[i] = u if prior.powers[i] == 1 else u ** prior.powers[i]
             total += tables[i]
-            if prior.exponents[i] > 0:
-                log_prior += prior.exponents[i] * np.log(u)
         for i in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
-            tables[i] /= total
+            tables[i] *= 1 / total
         log_prior += prior.surpluses[row] * np.log(total) - prior.shapes[row] * total
     return log_prior
 
@@ -88,15 +99,20 @@ def _differentiate(
     prior: RootPrior, roots: Floats, tables: Floats, counts: Floats, beta: float, gradient: Floats
 ) -> None:
     """The slope in log u is exponent + power (beta N + t (surplus - shape s - beta sum N))."""
-    bounds = prior.row_bounds
+    bounds, n = prior.row_bounds, len(tables)
+    own = gradient[n:]  # Room for g, then for the pull: the last loop never overtakes its reads.
+    for i in range(n):
+        own[i] = roots[2 * i] ** 2 + roots[2 * i + 1] ** 2
+    for i in prior.uneven:
+        own[i] **= prior.powers[i]
     for row in range(len(bounds) - 1):
         pull = prior.surpluses[row]
         for i in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
-            u = roots[i + i] ** 2 + roots[i + i + np.uint64(1)] ** 2
-            g = u if prior.powers[i] == 1 else u ** prior.powers[i]
-            pull -= beta * counts[i] + prior.shapes[row] * g
+            pull -= beta * counts[i] + prior.shapes[row] * own[i]
         for i in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
-            x, y = roots[i + i], roots[i + i + np.uint64(1)]
-            slope = prior.exponents[i] + prior.powers[i] * (beta * counts[i] + tables[i] * pull)
-            factor = 2 * slope / (x * x + y * y)
-            gradient[i + i], gradient[i + i + np.uint64(1)] = factor * x, factor * y
+            own[i] = pull
+    for i in range(n):
+        x, y = roots[2 * i], roots[2 * i + 1]
+        slope = prior.exponents[i] + prior.powers[i] * (beta * counts[i] + tables[i] * own[i])
+        factor = 2 * slope / (x * x + y * y)
+        gradient[2 * i], gradient[2 * i + 1] = factor * x, factor * y

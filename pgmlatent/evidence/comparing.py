@@ -96,7 +96,7 @@ class _Outline:
 
 @dataclass(frozen=True)
 class _Candidate:
-    """Its scorer holds a copy of the data, so that is kept between uses only if `kept` is a list."""
+    """Its scorer holds a copy of the data, so it is kept between uses only if `kept` is a list."""
 
     name: str
     model: Any
