@@ -16,7 +16,7 @@ from pgmlatent.discrete import gibbs
 from pgmlatent.discrete.aliases import Aliases
 from pgmlatent.discrete.learning import Learner
 
-MOST_VALUES = 200_000_000
+MOST_VALUES = 100_000_000
 """In any one group of a trace."""
 
 _RESTARTS_PER_CHAIN = 10
