@@ -1,6 +1,8 @@
 """Graphical models with hidden variables and missing data."""
 
+from importlib import import_module
 from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
 
 from pgmlatent.core.errors import DataError, LimitError, ModelWarning, SpecError
 from pgmlatent.core.results import Fit, VariationalFit
@@ -9,11 +11,17 @@ from pgmlatent.evidence.comparing import compare
 from pgmlatent.evidence.comparison import Comparison
 from pgmlatent.evidence.estimation import estimate_evidence
 from pgmlatent.evidence.result import Evidence
+from pgmlatent.gaussian.network import GaussianNetwork
+from pgmlatent.gaussian.prior import GaussianPrior
 from pgmlatent.graph import Graph
 from pgmlatent.io.fits import load
 from pgmlatent.io.networks import read_graph, read_network, write_network
 from pgmlatent.io.tables import read_table
 from pgmlatent.structure.enumeration import bipartite_structures
+
+if TYPE_CHECKING:
+    from pgmlatent.backend.giw import GInverseWishart
+    from pgmlatent.backend.giw_step import GInverseWishartStep
 
 __version__ = version("pgmlatent")
 
@@ -23,6 +31,10 @@ __all__ = [
     "DiscreteNetwork",
     "Evidence",
     "Fit",
+    "GInverseWishart",
+    "GInverseWishartStep",
+    "GaussianNetwork",
+    "GaussianPrior",
     "Graph",
     "LimitError",
     "ModelWarning",
@@ -38,3 +50,16 @@ __all__ = [
     "read_table",
     "write_network",
 ]
+
+_ON_PYMC = {"GInverseWishart": "giw", "GInverseWishartStep": "giw_step"}
+
+
+def __getattr__(name: str) -> Any:
+    """Importing PyMC takes seconds, so it waits until one of these names is used."""
+    if name not in _ON_PYMC:
+        raise AttributeError(f"module 'pgmlatent' has no attribute {name!r}")
+    return getattr(import_module(f"pgmlatent.backend.{_ON_PYMC[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_ON_PYMC]

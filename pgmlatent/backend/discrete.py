@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from pgmlatent.backend.circuit_op import log_likelihood
+from pgmlatent.backend.circuit_op import CircuitLikelihood
 from pgmlatent.backend.dirichlet_rows import dirichlet_rows
 from pgmlatent.backend.running import quietly
 from pgmlatent.core.errors import SpecError, listed
@@ -27,7 +26,7 @@ def network_model(learner: Learner, *, views: bool = True) -> pm.Model:
         for node in layout.scored if views else ():
             table = flat[layout.spans[node]].reshape(layout.shape(node))
             pm.Deterministic(names.variable[node], table, dims=names.dims(layout.family(node)))
-        pm.Potential("rows", log_likelihood(learner.engine.circuit, flat))
+        pm.Potential("rows", CircuitLikelihood().of(flat, learner.engine.circuit))
     return model
 
 
@@ -43,7 +42,7 @@ def add_likelihood(name: str, learner: Learner, tables: Mapping[str, Any]) -> Te
     tensors = {node: _tensor(layout, node, tables[node]) for node in layout.scored}
     _check_at_the_start(layout, tensors)
     flat = pt.concatenate([table.ravel() for table in tensors.values()])
-    return pm.Potential(name, log_likelihood(learner.engine.circuit, flat))
+    return pm.Potential(name, CircuitLikelihood().of(flat, learner.engine.circuit))
 
 
 def _tensor(layout: Layout, node: str, table: Any) -> TensorVariable:
@@ -63,8 +62,3 @@ def _check_at_the_start(layout: Layout, tensors: Mapping[str, TensorVariable]) -
         evaluate = model.compile_fn(outputs, inputs=model.value_vars, on_unused_input="ignore")
     values = dict(zip(tensors, evaluate(start), strict=True))
     layout.flatten(values, rounding=1e-6)
-
-
-def nuts_start(starts: np.ndarray) -> dict[str, TensorVariable]:
-    """One of `starts` (starts, entries) at random: nutpie takes one rule for all its chains."""
-    return {"tables": pt.as_tensor(starts)[pm.DiscreteUniform.dist(0, len(starts) - 1)]}

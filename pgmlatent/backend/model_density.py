@@ -18,6 +18,7 @@ from pgmlatent.backend.running import INTERPRETED
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.core.parallel import checkpoint
+from pgmlatent.core.traces import posterior_of
 from pgmlatent.evidence.density import Evaluation
 
 _TRIAL_DRAWS = 300
@@ -110,7 +111,7 @@ class ModelDensity:
 
     def points_of(self, trace: Any) -> Floats:
         """The draws of a trace, shape (chains, draws, size)."""
-        group = trace["posterior"] if "posterior" in getattr(trace, "children", ()) else trace
+        group = posterior_of(trace)
         variables = self.model.free_RVs
         if absent := [v.name for v in variables if v.name not in getattr(group, "data_vars", ())]:
             raise SpecError(f"posterior has no variable {listed(absent)}. Pass this model's trace.")

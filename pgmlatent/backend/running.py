@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 import xarray as xr
 from pytensor.compile.mode import Mode
 
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.chains import Chains
 from pgmlatent.core.parallel import Workers
 from pgmlatent.core.progress import is_watched
 
@@ -67,3 +70,28 @@ def nuts(
     ):
         raise KeyboardInterrupt
     return trace
+
+
+def nuts_from(
+    model: pm.Model, starts: Mapping[str, Floats], options: Chains
+) -> tuple[dict[str, Floats], dict[str, Any]]:
+    """The free variables' draws and the sampler's statistics. `starts` has several of each."""
+    # nutpie takes one rule for all its chains, so each picks a start at random.
+    choice = pm.DiscreteUniform.dist(0, min(map(len, starts.values())) - 1)
+    thin = options.thin or 1
+    trace = nuts(
+        model,
+        draws=options.draws * thin,
+        tune=options.tune,
+        chains=options.chains,
+        seed=options.seed.spawn(1)[0],
+        workers=options.workers,
+        target_accept=options.target_accept,
+        start={name: pt.as_tensor(own)[choice] for name, own in starts.items()},
+    ).isel(draw=slice(thin - 1, None, thin), missing_dims="ignore")
+    stats = {
+        str(name): v.values
+        for name, v in trace["sample_stats"].data_vars.items()
+        if v.ndim == 2 and v.dtype.kind in "biuf"
+    }
+    return {name: np.asarray(trace["posterior"][name]) for name in starts}, stats

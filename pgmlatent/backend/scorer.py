@@ -11,6 +11,7 @@ import pymc as pm
 from pymc.distributions.transforms import CircularTransform
 
 from pgmlatent.backend import advi, running, smc
+from pgmlatent.backend.giw import constants_in
 from pgmlatent.backend.model_density import ModelDensity, require_evidence
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import SpecError, listed
@@ -135,6 +136,8 @@ class ModelScorer:
         return self._noted(score)
 
     def _noted(self, score: Score) -> Score:
+        for constant in constants_in(self.model):
+            score = constant.carried_into(score)
         if not self.model.potentials:
             return score
         note = (
@@ -152,9 +155,6 @@ class _PriorAlone:
     @property
     def size(self) -> int:
         return self.whole.size
-
-    def draw_prior(self, rng: np.random.Generator, n: int) -> Floats:
-        return self.whole.draw_prior(rng, n)
 
     def evaluate(self, points: Floats, beta: float = 1.0) -> Evaluation:
         return self.whole.evaluate(points, 0.0)._replace(log_likelihood=np.zeros(len(points)))

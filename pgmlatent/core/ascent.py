@@ -23,6 +23,7 @@ _MOST_PASSES_PER_CALL = 4096
 _ROUNDING = 1e-13
 
 type Prepare = Callable[[Any, Floats, Floats], float]
+type Step = Callable[[Floats], tuple[float, Floats]]
 type Maximise = Callable[[Any, Floats, Floats], None]
 
 
@@ -49,20 +50,15 @@ class Objective:
     maximise: Maximise
     prior: Any
 
+    @property
+    def seconds(self) -> float:
+        return self.likelihood.seconds
+
     def climb(self, start: Floats, *, max_iter: int, tol: float) -> Ascent:
         """Iterate until six passes gain less than `tol`. Scoring the start is not counted."""
-        points = np.tile(start, (5, 1))
-        state = np.array([0.0, -np.inf, -np.inf, 1.0, 1.0])
-        scratch = np.empty((2, self.likelihood.n_statistics))
+        passes = partial(self._passes, np.empty((2, self.likelihood.n_statistics)))
         per_call = self.likelihood.passes_per_call(_MOST_PASSES_PER_CALL)
-        chunks, converged = [], False
-        while not converged and (done := int(state[_PASSES])) <= max_iter:
-            checkpoint()
-            chunk = np.empty(min(per_call, max_iter + 1 - done))
-            converged = self._passes(points, state, scratch, chunk, float(tol))
-            chunks.append(chunk[: int(state[_PASSES]) - done])
-        history = np.concatenate(chunks)[1:]
-        return Ascent(points[_ACCEPTED].copy(), float(state[_OBJECTIVE]), history, converged)
+        return _climb(passes, per_call, start, max_iter, tol)
 
     @cached_property
     def _passes(self) -> Callable[..., bool]:
@@ -73,9 +69,36 @@ class Objective:
                 (self.prepare, callback(types.float64, prior, VECTOR, VECTOR)),
                 (self.maximise, callback(types.void, prior, VECTOR, VECTOR)),
             ],
-            *(prior, MATRIX, VECTOR, MATRIX, VECTOR, types.float64),
+            *(prior, MATRIX, MATRIX, VECTOR, VECTOR, types.float64),
         )
         return partial(loop, self.prior)
+
+
+def climb_by(step: Step, start: Floats, *, max_iter: int, tol: float) -> Ascent:
+    """The same loop around a pass in Python, which gives the objective and the next point."""
+
+    def one_pass(points: Floats, state: Floats, history: Floats, tol: float) -> bool:
+        objective, points[_UPDATED] = step(points[_NEXT])
+        converged = _choose_next(points, state, float(objective), tol)
+        history[0] = state[_OBJECTIVE]
+        return converged
+
+    return _climb(one_pass, 1, start, max_iter, tol)
+
+
+def _climb(
+    passes: Callable[..., bool], per_call: int, start: Floats, max_iter: int, tol: float
+) -> Ascent:
+    points = np.tile(start, (5, 1))
+    state = np.array([0.0, -np.inf, -np.inf, 1.0, 1.0])
+    chunks, converged = [], False
+    while not converged and (done := int(state[_PASSES])) <= max_iter:
+        checkpoint()
+        chunk = np.empty(min(per_call, max_iter + 1 - done))
+        converged = passes(points, state, chunk, float(tol))
+        chunks.append(chunk[: int(state[_PASSES]) - done])
+    history = np.concatenate(chunks)[1:]
+    return Ascent(points[_ACCEPTED].copy(), float(state[_OBJECTIVE]), history, converged)
 
 
 def _run_passes(
@@ -84,9 +107,9 @@ def _run_passes(
     prepare: Prepare,
     maximise: Maximise,
     prior: Any,
+    scratch: Floats,
     points: Floats,
     state: Floats,
-    scratch: Floats,
     history: Floats,
     tol: float,
 ) -> bool:

@@ -1,12 +1,13 @@
 """Finding a DataFrame's columns and reading its weights. The DataFrame is never changed."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pgmlatent.core.arrays import Floats
-from pgmlatent.core.errors import DataError, suggestion, warn
+from pgmlatent.core.arrays import Flags, Floats
+from pgmlatent.core.errors import DataError, SpecError, listed, suggestion, warn
 
 
 class Columns:
@@ -37,12 +38,19 @@ class Columns:
     def get(self, name: str, remedy: str = "") -> pd.Series:
         return self.data.iloc[:, self.position(name, remedy)]
 
-    def weights(self, name: str | None) -> Floats:
-        """The number of cases in each row."""
+    def new_name(self, name: str) -> str:
+        if name in self:
+            raise DataError(f"The table already has a column {name!r}; drop or rename it.")
+        return name
+
+    def weights(self, name: str | None, nodes: Collection[str]) -> Floats:
+        """The number of cases in each row. `nodes` are the columns that the model reads."""
         if name is None:
             return np.ones(len(self.data))
         if not isinstance(name, str | int):
             raise DataError("weights must be the name of a column of counts.")
+        if name in nodes:
+            raise DataError(f"Column {name!r} cannot be both the weights and a node.")
         column = self.get(str(name))
         numbers = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float)
         if len(bad := np.flatnonzero(~(np.isfinite(numbers) & (numbers >= 0)))):
@@ -56,6 +64,35 @@ class Columns:
                 "BIC and the evidence depend on their total."
             )
         return numbers
+
+
+def require_whole_covariate(node: str, is_blank: Flags, index: pd.Index) -> None:
+    if is_blank.any():
+        raise DataError(
+            f"Covariate {node!r} is blank in row {plain(index[is_blank.argmax()])!r} "
+            f"({is_blank.sum():,} in all), and the model has no distribution for it. Remove "
+            "[covariate], so that it is modelled like any other node, or drop those rows."
+        )
+
+
+def simulation_inputs(nodes: Collection[str], given: pd.DataFrame | None, n: int) -> pd.DataFrame:
+    """The table of these covariates for `n` simulated rows."""
+    if given is None and nodes:
+        raise SpecError(
+            f"The model has no distribution for {listed(nodes)}. Pass a DataFrame of their values "
+            "as covariates=."
+        )
+    table = pd.DataFrame(index=pd.RangeIndex(n)) if given is None else Columns(given).data
+    if len(table) != n:
+        raise DataError(f"covariates has {len(table):,} rows, but n is {n:,}.")
+    return table
+
+
+def stacked(data: pd.DataFrame, draws: int | None) -> pd.DataFrame:
+    """A copy, or one for each draw under an outer level of the index."""
+    if draws is None:
+        return data.copy()
+    return pd.concat([data] * draws, keys=range(draws), names=["draw"])
 
 
 def plain(value: Any) -> Any:

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 
 from pgmlatent.core.arrays import Floats
-from pgmlatent.core.ascent import Ascent, Objective
+from pgmlatent.core.ascent import Ascent
 from pgmlatent.core.options import positive_number, whole_number
 from pgmlatent.core.parallel import Workers
 
@@ -18,6 +19,14 @@ _TYPICAL_PASSES = 150
 _SAME_OPTIMUM = 0.01
 
 
+class Climbable(Protocol):
+    @property
+    def seconds(self) -> float:
+        """The rough cost of a pass, in compiled code."""
+
+    def climb(self, start: Floats, *, max_iter: int, tol: float) -> Ascent: ...
+
+
 @dataclass(frozen=True)
 class Optimum:
     """The best run, the objective that each run reached, and any doubts."""
@@ -25,6 +34,11 @@ class Optimum:
     best: Ascent
     values: Floats
     doubts: tuple[str, ...]
+
+    def as_fields(self) -> dict[str, Any]:
+        """What a fit reports of it."""
+        best = self.best
+        return {"history": best.history, "converged": best.converged, "restart_values": self.values}
 
 
 @dataclass(frozen=True)
@@ -42,13 +56,13 @@ class Search:
         whole_number("max_iter", self.max_iter)
         positive_number("tol", self.tol, or_zero=True)
 
-    def run(self, objective: Objective, starts: Sequence[Floats], title: str) -> Optimum:
+    def run(self, objective: Climbable, starts: Sequence[Floats], title: str) -> Optimum:
         passes = len(starts) * min(self.max_iter, _TYPICAL_PASSES)
         runs = self.workers.map(
             partial(objective.climb, max_iter=self.max_iter, tol=self.tol),
             starts,
             title=title,
-            seconds=passes * objective.likelihood.seconds,
+            seconds=passes * objective.seconds,
         )
         values = np.array([run.objective for run in runs])
         best, doubts = runs[int(values.argmax())], []

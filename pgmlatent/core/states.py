@@ -48,6 +48,13 @@ def find_states(labels: Sequence[str], states: States) -> list[int | None]:
     return [spelt.get(text, meant.get(_meaning(text))) for text in labels]
 
 
+def state_code(node: str, states: States, value: Any) -> int:
+    (code,) = find_states([label(value)], states)
+    if code is None:
+        raise DataError(f"Node {node!r} has no state {value!r}; its states are {listed(states)}.")
+    return code
+
+
 class DiscreteColumn:
     """One column, reduced to its distinct values. Rows outside `counted` are passed over."""
 

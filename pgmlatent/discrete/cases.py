@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Flags, Floats, Integers
-from pgmlatent.core.columns import Columns, plain
+from pgmlatent.core.columns import Columns, plain, require_whole_covariate
 from pgmlatent.core.errors import DataError
 from pgmlatent.core.states import MISSING, DiscreteColumn, States
 from pgmlatent.discrete.layout import Layout, declared_states
@@ -68,9 +68,7 @@ def encode(
 ) -> Cases:
     """Read the graph's columns. States come from the graph, else from `known`, else the data."""
     columns = Columns(data)
-    if isinstance(weights, str) and weights in graph.nodes and weights not in graph.latent:
-        raise DataError(f"Column {weights!r} cannot be both the weights and a node.")
-    counts = columns.weights(weights)
+    counts = columns.weights(weights, set(graph.nodes) - set(graph.latent))
     counted = None if counts.all() else counts > 0
     index = data.index if counted is None else data.index[counted]
 
@@ -89,12 +87,6 @@ def encode(
         states[node] = declared if isinstance(declared, tuple) else column.states(declared)
         codes[position] = column.codes(states[node])
 
-    cases = Cases(Layout(graph, states), codes, counts[counts > 0], index)
     for node in graph.covariates:
-        if len(blank := np.flatnonzero(codes[cases.layout.index[node]] == MISSING)):
-            raise DataError(
-                f"Covariate {node!r} is blank in {cases.row_name(blank[0])} ({len(blank):,} in "
-                "all), and the model has no distribution for it. Remove [covariate], so that it "
-                "is modelled like any other node, or drop those rows."
-            )
-    return cases
+        require_whole_covariate(node, codes[graph.nodes.index(node)] == MISSING, index)
+    return Cases(Layout(graph, states), codes, counts[counts > 0], index)

@@ -73,10 +73,5 @@ def _doubts(learner: Learner, optimum: Optimum, tables: Floats, counts: Floats) 
 
 
 def _common(learner: Learner, optimum: Optimum) -> dict[str, Any]:
-    return {
-        "n_parameters": learner.n_parameters,
-        "n_rows": learner.cases.n_rows,
-        "history": optimum.best.history,
-        "converged": optimum.best.converged,
-        "restart_values": optimum.values,
-    }
+    sizes = {"n_parameters": learner.n_parameters, "n_rows": learner.cases.n_rows}
+    return sizes | optimum.as_fields()

@@ -14,7 +14,7 @@ from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.errors import LimitError, SpecError, listed
 from pgmlatent.core.states import States, find_states, label
 from pgmlatent.graph import Graph
-from pgmlatent.graph.graph import known_nodes, with_node_attributes
+from pgmlatent.graph.graph import known_nodes, with_attributes
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -60,7 +60,7 @@ class Layout:
             for node, states in self.states.items()
             if states != declared_states(self.structure, node)
         }
-        return with_node_attributes(self.structure, changes) if changes else self.structure
+        return with_attributes(self.structure, changes) if changes else self.structure
 
     @property
     def nodes(self) -> tuple[str, ...]:

@@ -15,6 +15,8 @@ from pgmlatent.core.options import RandomSeed, generator, one_of, seed_sequence,
 from pgmlatent.core.parallel import Workers
 from pgmlatent.core.restarts import DEFAULT_MAX_ITER, DEFAULT_TOL, Search
 from pgmlatent.core.results import Fit, VariationalFit
+from pgmlatent.core.states import state_code
+from pgmlatent.core.traces import as_tree, wanted_groups
 from pgmlatent.discrete import fitting, specs, traces
 from pgmlatent.discrete.cases import encode
 from pgmlatent.discrete.dirichlet import Concentration, draw_log_tables
@@ -22,12 +24,12 @@ from pgmlatent.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
 from pgmlatent.discrete.layout import Layout, layout_of_tables
 from pgmlatent.discrete.learning import Learner
 from pgmlatent.discrete.posterior import sample
-from pgmlatent.discrete.prediction import Predictor, state_code
+from pgmlatent.discrete.prediction import Predictor
 from pgmlatent.discrete.scorer import DiscreteScorer
 from pgmlatent.evidence.result import Evidence
 from pgmlatent.evidence.scoring import Settings, estimate
 from pgmlatent.graph import Graph, as_graph
-from pgmlatent.graph.graph import known_nodes, with_node_attributes
+from pgmlatent.graph.graph import known_nodes, with_attributes
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -94,7 +96,7 @@ class DiscreteNetwork:
         """The same network with these nodes latent, so that their columns are ignored."""
         changes = {node: {"latent": True} for node in known_nodes(self.graph, nodes)}
         hidden = copy.copy(self)
-        hidden._graph = with_node_attributes(self.graph, changes)
+        hidden._graph = with_attributes(self.graph, changes)
         if self._parameters:
             layout, flat = self._parameters
             hidden._parameters = Layout(hidden._graph, layout.states), flat
@@ -105,9 +107,11 @@ class DiscreteNetwork:
         layout, tables, graph = self._require_parameters()[0], dict(self.tables), self.graph
         nodes = known_nodes(graph, interventions)
         for node, value in zip(nodes, interventions.values(), strict=True):
-            tables[node] = np.eye(len(layout.states[node]))[state_code(layout, node, value)]
+            tables[node] = np.eye(len(layout.states[node]))[
+                state_code(node, layout.states[node], value)
+            ]
         graph = graph.with_edges(remove=[edge for edge in graph.directed if edge[1] in nodes])
-        graph = with_node_attributes(graph, {node: {"covariate": False} for node in nodes})
+        graph = with_attributes(graph, {node: {"covariate": False} for node in nodes})
         concentration = self._concentration
         if isinstance(concentration, Mapping):
             concentration = {n: value for n, value in concentration.items() if n not in nodes}
@@ -194,11 +198,7 @@ class DiscreteNetwork:
         """
         seed, workers = seed_sequence(random_seed), Workers(cores, progressbar)
         options = Chains(seed, workers, method, draws, tune, chains, thin, target_accept)
-        wanted = {
-            "log_likelihood": log_likelihood,
-            "prior_predictive": bool(prior_predictive),
-            "posterior_predictive": bool(posterior_predictive),
-        }
+        wanted = wanted_groups(log_likelihood, prior_predictive, posterior_predictive)
         return sample(self._learner(data, weights), options, relabel=relabel, wanted=wanted)
 
     def to_pymc(self, data: pd.DataFrame, *, weights: str | None = None) -> "pm.Model":
@@ -363,11 +363,9 @@ class DiscreteNetwork:
     def _draw_variational(
         self, parameters: pd.DataFrame, draws: int, rng: np.random.Generator
     ) -> "xr.DataTree":
-        import xarray as xr
-
         layout = self._require_parameters()[0]
         tables = np.exp(draw_log_tables(layout, parameters["concentration"].to_numpy(), rng, draws))
-        return xr.DataTree.from_dict({"posterior": traces.labelled_draws(layout, tables[None])})
+        return as_tree({"posterior": traces.labelled_draws(layout, tables[None])}, "variational")
 
     def _to_record(self) -> tuple[dict[str, Any], dict[str, Floats]]:
         layout, flat = self._require_parameters()

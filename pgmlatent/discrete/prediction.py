@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Floats, Integers
-from pgmlatent.core.columns import Columns
+from pgmlatent.core.columns import Columns, simulation_inputs, stacked
 from pgmlatent.core.errors import DataError, SpecError, listed, warn
-from pgmlatent.core.states import MISSING, DiscreteColumn, find_states, label
+from pgmlatent.core.states import MISSING, DiscreteColumn, state_code
 from pgmlatent.discrete.cases import Cases, encode
 from pgmlatent.discrete.completion import Completer
 from pgmlatent.discrete.engine import Engine, impossible_rows
 from pgmlatent.discrete.layout import Layout
 from pgmlatent.discrete.traces import TraceNames
-from pgmlatent.graph.graph import ancestors, known_nodes
+from pgmlatent.graph.graph import known_nodes, predicted_node, require_covariates
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -47,9 +47,7 @@ class Predictor:
     def predict(self, data: pd.DataFrame, node: str) -> pd.DataFrame:
         """Score a copy of each row for each of the node's states."""
         layout = self.layout
-        (node,) = known_nodes(layout.structure, [node])
-        if node in layout.structure.covariates:
-            raise SpecError(f"{node!r} is a covariate, so the model does not predict it.")
+        node = predicted_node(layout.structure, node)
         cases, states = self._encode(data, ignore=node), layout.states[node]
         copies = cases.select(np.tile(np.arange(len(data)), len(states)))
         copies.codes[layout.index[node]] = np.repeat(np.arange(len(states)), len(data))
@@ -74,9 +72,8 @@ class Predictor:
         layout, graph = self.layout, self.layout.structure
         codes = np.full((len(layout.nodes), 1), MISSING, dtype=np.int16)
         for node, value in zip(known_nodes(graph, given), given.values(), strict=True):
-            codes[layout.index[node]] = state_code(layout, node, value)
-        if unset := ancestors(graph, [*nodes, *given]).intersection(graph.covariates) - {*given}:
-            raise SpecError(f"The answer depends on covariate {listed(unset)}; put it in given.")
+            codes[layout.index[node]] = state_code(node, layout.states[node], value)
+        require_covariates(graph, nodes, given)
         cases = Cases(layout, codes, np.ones(1), pd.RangeIndex(1))
         try:
             joint = self._joint_counts(cases, nodes)
@@ -98,37 +95,27 @@ class Predictor:
         wanted = [node for node in layout.scored if latent or node not in hidden]
         completer = Completer(Engine(cases, self.max_tree_size, completing=wanted))
         if draws is None:
-            codes, result = self._most_probable(completer, wanted), data.copy()
+            codes = self._most_probable(completer, wanted)
         else:
             chosen = self.draws[rng.integers(len(self.draws), size=draws)]
             codes = np.hstack([completer.complete(tables, rng) for tables in chosen])
-            result = pd.concat([data] * draws, keys=range(draws), names=["draw"])
+        result = stacked(data, draws)
         columns = Columns(result)
         for node in wanted:
             own, states = codes[layout.index[node]], layout.states[node]
             if node not in hidden:
                 filled = DiscreteColumn(node, columns.get(node)).filled(own, states)
                 result.isetitem(columns.position(node), filled.array)
-            elif node in columns:
-                raise DataError(f"The table already has a column {node!r}; drop or rename it.")
             else:
-                result = result.assign(**{node: pd.Categorical.from_codes(own, states)})
+                result[columns.new_name(node)] = pd.Categorical.from_codes(own, states)
         return result
 
     def simulate(
         self, n: int, covariates: pd.DataFrame | None, rng: np.random.Generator
     ) -> pd.DataFrame:
         layout, graph = self.layout, self.layout.structure
-        if covariates is None:
-            if graph.covariates:
-                raise SpecError(
-                    f"The model has no distribution for {listed(graph.covariates)}. Pass a "
-                    "DataFrame of their values as covariates=."
-                )
-            covariates = pd.DataFrame(index=pd.RangeIndex(n))
+        covariates = simulation_inputs(graph.covariates, covariates, n)
         codes = encode(graph, covariates, known=layout.states, ignore=layout.scored).codes
-        if len(covariates) != n:
-            raise DataError(f"covariates has {len(covariates):,} rows, but n is {n:,}.")
         draw_codes(layout, self.draws, rng.integers(len(self.draws), size=n), codes, rng)
         columns = {
             node: pd.Categorical.from_codes(codes[position], layout.states[node])
@@ -161,15 +148,6 @@ class Predictor:
         filled = completions[:, [self.layout.index[node] for node in wanted]]
         votes = np.array([(filled == own).all(axis=1).sum(axis=0) for own in filled])
         return completions[votes.argmax(axis=0), :, np.arange(votes.shape[1])].T
-
-
-def state_code(layout: Layout, node: str, value: Any) -> int:
-    (code,) = find_states([label(value)], layout.states[node])
-    if code is None:
-        raise DataError(
-            f"Node {node!r} has no state {value!r}; its states are {listed(layout.states[node])}."
-        )
-    return code
 
 
 def draw_codes(

@@ -8,16 +8,13 @@ import numpy as np
 
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.chains import Chains
-from pgmlatent.core.errors import DataError, LimitError
-from pgmlatent.core.mixing import unmixed
+from pgmlatent.core.errors import DataError
 from pgmlatent.core.parallel import Workers
 from pgmlatent.core.restarts import Search
+from pgmlatent.core.traces import require_room
 from pgmlatent.discrete import gibbs
 from pgmlatent.discrete.aliases import Aliases
 from pgmlatent.discrete.learning import Learner
-
-MOST_VALUES = 100_000_000
-"""In any one group of a trace."""
 
 _RESTARTS_PER_CHAIN = 10
 _MOST_THINNING = 20
@@ -32,24 +29,10 @@ class Draws:
     aligned: Floats
     stats: dict[str, Any]
 
-    def doubts(self) -> tuple[str, ...]:
-        other = "" if "diverging" in self.stats else ', or use method="nuts"'
-        doubts = unmixed(
-            self.aligned,
-            f"Raise draws or thin{other}. If that does not help, the posterior has several modes.",
-        )
-        if diverged := np.sum(self.stats.get("diverging", 0)):
-            doubts += (f'NUTS diverged {diverged} times. Raise target_accept, or use "gibbs".',)
-        return doubts
-
 
 def draw_posterior(learner: Learner, options: Chains) -> Draws:
     """Each chain starts at the best of its own few runs of EM, so that rival modes can show."""
-    if (size := options.chains * options.draws * learner.layout.n_entries) > MOST_VALUES:
-        raise LimitError(
-            f"The posterior would hold {size:,} values, and its limit is {MOST_VALUES:,}. Ask for "
-            "fewer draws or chains."
-        )
+    require_room(options.chains * options.draws * learner.layout.n_entries)
     if options.method == "gibbs" and learner.uncertain and (learner.cases.weights % 1).any():
         raise DataError('Gibbs sampling needs whole weights. Use method="nuts".')
     restarts = _RESTARTS_PER_CHAIN if learner.hidden else 1
@@ -89,20 +72,6 @@ def _gibbs_chain(
 def _by_nuts(learner: Learner, options: Chains, starts: Floats) -> tuple[Floats, dict[str, Any]]:
     from pgmlatent.backend import discrete, running
 
-    thin = options.thin or 1
-    trace = running.nuts(
-        discrete.network_model(learner, views=False),
-        draws=options.draws * thin,
-        tune=options.tune,
-        chains=options.chains,
-        seed=options.seed.spawn(1)[0],
-        workers=options.workers,
-        target_accept=options.target_accept,
-        start=discrete.nuts_start(starts),
-    ).isel(draw=slice(thin - 1, None, thin), missing_dims="ignore")
-    stats = {
-        str(name): v.values
-        for name, v in trace["sample_stats"].data_vars.items()
-        if v.ndim == 2 and v.dtype.kind in "biuf"
-    }
-    return np.asarray(trace["posterior/tables"]), stats
+    model = discrete.network_model(learner, views=False)
+    draws, stats = running.nuts_from(model, {"tables": starts}, options)
+    return draws["tables"], stats

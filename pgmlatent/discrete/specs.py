@@ -12,13 +12,13 @@ from pgmlatent.core.options import as_names, positive_number, whole_number
 from pgmlatent.discrete.dirichlet import Concentration
 from pgmlatent.discrete.layout import Layout, declared_states
 from pgmlatent.graph import Graph
-from pgmlatent.graph.graph import known_nodes
+from pgmlatent.graph.graph import known_nodes, require_directed
 from pgmlatent.graph.spec import Key, Spec, describe
 
 if TYPE_CHECKING:
     import xarray as xr
 
-_GAUSSIAN = {"variance", "intercept", "beta", "covariance"}
+_GAUSSIAN = {"variance", "intercept", "variance_label", "intercept_label", "beta", "covariance"}
 
 
 def checked_graph(graph: Graph) -> Graph:
@@ -28,16 +28,9 @@ def checked_graph(graph: Graph) -> Graph:
             f"cause as a latent node (U [latent]; U -> {{{a} {b}}}), or mark the nodes [ordinal] "
             "in a Gaussian network."
         )
-    for a, b in graph.undirected:
-        raise SpecError(f"A discrete network needs a direction for every edge, and for {a} -- {b}.")
+    require_directed(graph, "discrete")
     if len(graph.nodes) == len(graph.covariates):
         raise SpecError("The graph has no node to model.")
-    for node in graph.covariates:
-        if parents := graph.parents(node):
-            raise SpecError(
-                f"Covariate {node!r} is conditioned on, so it cannot depend on {listed(parents)}. "
-                "Remove that edge, or [covariate]."
-            )
     for key, attributes in graph.attributes.items():
         foreign = _GAUSSIAN | {"label"} if isinstance(key, tuple) else _GAUSSIAN
         if found := foreign.intersection(attributes):

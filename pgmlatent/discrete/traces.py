@@ -8,6 +8,7 @@ from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.core.names import escaped
 from pgmlatent.core.states import find_states
+from pgmlatent.core.traces import posterior_of
 from pgmlatent.discrete.layout import Layout, coordinate_states, declared_states
 from pgmlatent.graph import Graph
 
@@ -48,7 +49,7 @@ def labelled_draws(layout: Layout, draws: Floats) -> "xr.Dataset":
 
 def read_draws(graph: Graph, trace: Any) -> tuple[Layout, Floats, dict[str, Any]]:
     """The layout, the flat tables (chains, draws, entries), and the labels of those two axes."""
-    group = trace["posterior"] if "posterior" in getattr(trace, "children", ()) else trace
+    group = posterior_of(trace)
     names, states, tables = TraceNames(graph), {}, {}
     for node in graph.nodes:
         if node in graph.covariates:

@@ -11,7 +11,7 @@ from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import SpecError
 from pgmlatent.core.mixing import effective_draws, unmixed
 from pgmlatent.evidence import replicates
-from pgmlatent.evidence.density import Density
+from pgmlatent.evidence.density import Target
 from pgmlatent.evidence.normal import Normal, require_covariance_fits
 from pgmlatent.evidence.scoring import Score, Settings
 
@@ -34,7 +34,7 @@ class Bridge:
     the copies overlap and whichever of them the chains visit.
     """
 
-    density: Density
+    density: Target
     copies: Copies = _alone
 
     def __post_init__(self) -> None:

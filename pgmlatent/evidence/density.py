@@ -38,17 +38,21 @@ class Evaluation(NamedTuple):
         return np.where(np.isnan(total), -np.inf, total)
 
 
-class Density(Protocol):
-    """The prior is normalised over the vectors, so it includes the Jacobian of any transform."""
+class Target(Protocol):
+    """A density that can be evaluated."""
 
     @property
     def size(self) -> int: ...
 
-    def draw_prior(self, rng: np.random.Generator, n: int) -> Floats:
-        """Exact, independent draws, shape (n, size)."""
-
     def evaluate(self, points: Floats, beta: float = 1.0) -> Evaluation:
         """points: (n, size)"""
+
+
+class Density(Target, Protocol):
+    """The prior is normalised over the vectors, so it includes the Jacobian of any transform."""
+
+    def draw_prior(self, rng: np.random.Generator, n: int) -> Floats:
+        """Exact, independent draws, shape (n, size)."""
 
 
 class Coordinates(NamedTuple):

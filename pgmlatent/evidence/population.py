@@ -73,7 +73,7 @@ def tuned_stage(
 ) -> tuple[Stage, Floats, Floats]:
     """Move a pilot's points until they forget their log-likelihood, and record what that took."""
     start = density.evaluate(points, beta)
-    stage, moves = Stage(beta, _scale(points, start.gradient), step), 0
+    stage, moves = Stage(beta, matched_scale(points, start.gradient), step), 0
     for _ in range(_MOST_TRIALS):
         points, log_likelihoods, acceptance = stage.move(density, points, rng)
         factor = np.clip(((1 - _ACCEPTANCE) / (1.02 - acceptance)) ** 0.4, 0.5, 1.5)
@@ -86,10 +86,11 @@ def tuned_stage(
     return stage, points, log_likelihoods
 
 
-def _scale(points: Floats, gradients: Floats) -> Floats:
+def matched_scale(points: Floats, gradients: Floats, gain: float = _WORTH_A_MATRIX) -> Floats:
     """The S that best matches the spread of the points to the inverse of their gradients'.
 
-    For a normal distribution that is exact from few points (Seyboldt et al., as in nutpie).
+    For a normal distribution that is exact from few points (Seyboldt et al., as in nutpie). It is
+    diagonal unless a matrix does better by a factor of `gain`.
     """
     usable = np.isfinite(gradients).all(axis=1)
     x, g = (own[usable] - np.median(own[usable], axis=0) for own in (points, gradients))
@@ -103,7 +104,7 @@ def _scale(points: Floats, gradients: Floats) -> Floats:
         return diagonal
     root = _power(x_cov, 0.5)
     mismatch = _power(root @ g_cov @ root, 0.5)
-    if np.sqrt(np.diag(x_cov) * np.diag(g_cov)).sum() < _WORTH_A_MATRIX * np.trace(mismatch):
+    if np.sqrt(np.diag(x_cov) * np.diag(g_cov)).sum() < gain * np.trace(mismatch):
         return diagonal
     return diagonal[:, None] * (root @ _power(mismatch, -0.5))
 

@@ -1,7 +1,8 @@
 """Drawing a graph with matplotlib alone."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import pairwise
 from operator import itemgetter
 from typing import TYPE_CHECKING
@@ -15,41 +16,46 @@ from matplotlib.textpath import TextPath
 
 from pgmlatent.core.arrays import Floats
 from pgmlatent.graph.layout import layout
-from pgmlatent.graph.spec import canonical
+from pgmlatent.graph.spec import Key, canonical
 
 if TYPE_CHECKING:
     from pgmlatent.graph.graph import Graph
 
-_FONT_SIZE = 11
+_FONT_SIZE, _LABEL_SIZE = 11, 8
 _HEIGHT = 0.42
 _MARGIN = 0.1
 _LARGEST_FIGURE = 30.0
 _ARROWS = {"->": "-|>", "<->": "<|-|>", "--": "-"}
 _BULGES = (1, -1, 0.5, -0.5, 1.5, -1.5, 2, -2)
-_INK = "#263238"
+_ROOM_FOR_LABELS = 1.4
+_INK, _COLOURS = "#263238", {"<->": "#a23b3b"}
 
 
 def png(graph: "Graph") -> bytes:
     figure, picture = Figure(), io.BytesIO()
-    _paint(graph, figure.add_axes((0, 0, 1, 1)), resize=True)
+    _paint(graph, figure.add_axes((0, 0, 1, 1)), {}, resize=True)
     figure.savefig(picture, format="png", dpi=110)
     return picture.getvalue()
 
 
-def draw(graph: "Graph", ax: Axes | None) -> Axes:
+def draw(graph: "Graph", ax: Axes | None, labels: Mapping[Key, str] | None = None) -> Axes:
+    """`labels` go on edges and beside nodes."""
     if ax is not None:
-        return _paint(graph, ax, resize=False)
+        return _paint(graph, ax, labels or {}, resize=False)
     import matplotlib.pyplot as plt
 
-    return _paint(graph, plt.figure().add_axes((0, 0, 1, 1)), resize=True)
+    return _paint(graph, plt.figure().add_axes((0, 0, 1, 1)), labels or {}, resize=True)
 
 
-def _paint(graph: "Graph", ax: Axes, *, resize: bool) -> Axes:
+def _paint(graph: "Graph", ax: Axes, labels: Mapping[Key, str], *, resize: bool) -> Axes:
     ax.set_axis_off()
     if not graph.nodes:
         return ax
     widths = {node: max(_HEIGHT, _text_width(node) + 0.26) for node in graph.nodes}
     centres, bends = layout(graph, widths)
+    if labels:
+        centres = {node: _ROOM_FOR_LABELS * centre for node, centre in centres.items()}
+        bends = {edge: [_ROOM_FOR_LABELS * bend for bend in own] for edge, own in bends.items()}
     halves = np.array([[widths[node], _HEIGHT] for node in centres]) / 2
     middles = np.array(list(centres.values()))
     joined = {canonical(parent, "--", child) for parent, child in graph.directed}
@@ -74,7 +80,8 @@ def _paint(graph: "Graph", ax: Axes, *, resize: bool) -> Axes:
     zoom = min(np.array(ax.get_position().size) * figure.get_size_inches() / (high - low))
     ax.set_aspect("equal")
 
-    square = set(graph.covariates)
+    square, taken = set(graph.covariates), list(middles)
+    write = partial(ax.text, ha="center", va="center", parse_math=False)
     for node, (x, y) in centres.items():
         latent = node in graph.latent
         box = FancyBboxPatch(
@@ -89,20 +96,28 @@ def _paint(graph: "Graph", ax: Axes, *, resize: bool) -> Axes:
             zorder=2,
         )
         ax.add_patch(box)
-        ax.text(x, y, node, ha="center", va="center", size=_FONT_SIZE * zoom, parse_math=False)
+        lift = 0.06 * (node in labels)
+        write(x, y + lift, node, size=_FONT_SIZE * zoom)
+        if node in labels:
+            write(x, y - 0.11, labels[node], size=_LABEL_SIZE * zoom, color="0.35")
     for (left, mark, right), route in routes.items():
         outside = np.ones(len(route), dtype=bool)
         for end in (left, right):
             outside &= _is_outside(route - centres[end], widths[end], end in square)
+        route, colour = route[outside] if outside.sum() > 3 else route, _COLOURS.get(mark, _INK)
         arrow = FancyArrowPatch(
-            path=_as_path(route[outside] if outside.sum() > 3 else route),
+            path=_as_path(route),
             arrowstyle=_ARROWS[mark],
             mutation_scale=12 * zoom,
-            color="#a23b3b" if mark == "<->" else _INK,
+            color=colour,
             linewidth=zoom,
             zorder=1,
         )
         ax.add_patch(arrow)
+        if label := labels.get((left, mark, right)):
+            taken.append(spot := _roomiest(route, np.array(taken)))
+            backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
+            write(*spot, label, size=_LABEL_SIZE * zoom, color=colour, bbox=backing)
     return ax
 
 
@@ -130,6 +145,13 @@ def _clearest(routes: Iterable[Floats], middles: Floats, halves: Floats) -> Floa
             return route
         tried.append((hidden, route))
     return min(tried, key=itemgetter(0))[1]
+
+
+def _roomiest(route: Floats, taken: Floats) -> Floats:
+    """The place for a label nearest the middle of its edge that is clear of others."""
+    spots = route[(np.array([0.55, 0.45, 0.65, 0.35, 0.75, 0.25]) * len(route)).astype(int)]
+    room = (abs(spots[:, None] - taken) / [0.36, 0.18]).max(axis=-1).min(axis=1)
+    return spots[np.minimum(room, 1).argmax()]
 
 
 def _curve(points: Floats) -> Floats:

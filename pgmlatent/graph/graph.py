@@ -1,7 +1,7 @@
 """The immutable graph that every model is built on."""
 
 import graphlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import product
 from types import MappingProxyType
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pgmlatent.core.errors import SpecError, listed, suggestion
 from pgmlatent.core.options import as_names, one_of
-from pgmlatent.graph import dagitty, dot, interchange, separation
+from pgmlatent.graph import dagitty, dot, interchange, lavaan, separation
 from pgmlatent.graph.spec import MARKS, Edge, Key, Spec, canonical, describe
 
 if TYPE_CHECKING:
@@ -49,6 +49,15 @@ class Graph:
     def from_dot(cls, text: str) -> "Graph":
         """Read Graphviz's DOT. `dir=both` is a bidirected edge, and `dir=none` undirected."""
         return cls(dot.read(text))
+
+    @classmethod
+    def from_lavaan(cls, text: str, *, ordered: str | Iterable[str] = ()) -> "Graph":
+        """Read lavaan's model syntax, with the defaults of its `sem`. `ordered` nodes are ordinal.
+
+        >>> Graph.from_lavaan("f =~ a + b + c; f ~ age").covariates
+        ('age',)
+        """
+        return cls(lavaan.read(text, as_names(ordered)))
 
     @classmethod
     def from_networkx(cls, graph: Any) -> "Graph":
@@ -265,7 +274,34 @@ def ancestors(graph: Graph, nodes: Iterable[str]) -> set[str]:
     return found
 
 
-def with_node_attributes(graph: Graph, changes: Mapping[str, Mapping[str, Any]]) -> Graph:
+def predicted_node(graph: Graph, node: str) -> str:
+    (node,) = known_nodes(graph, [node])
+    if node in graph.covariates:
+        raise SpecError(f"{node!r} is a covariate, so the model does not predict it.")
+    return node
+
+
+def require_covariates(graph: Graph, nodes: Iterable[str], given: Collection[str]) -> None:
+    if unset := ancestors(graph, [*nodes, *given]).intersection(graph.covariates) - {*given}:
+        raise SpecError(f"The answer depends on covariate {listed(unset)}; put it in given.")
+
+
+def with_attributes(graph: Graph, changes: Mapping[Any, Mapping[str, Any]]) -> Graph:
+    """`changes` is keyed by nodes and edges. A value of None removes an attribute."""
     attributes = dict(graph.attributes)
-    attributes.update({node: {**attributes.get(node, {}), **changes[node]} for node in changes})
+    for key, changed in changes.items():
+        merged = {**attributes.get(key, {}), **changed}
+        attributes[key] = {name: value for name, value in merged.items() if value is not None}
     return Graph(Spec.of(graph.nodes, graph.edges, attributes, graph.kind))
+
+
+def require_directed(graph: Graph, family: str) -> None:
+    """Refuse undirected edges, and edges into covariates."""
+    for a, b in graph.undirected:
+        raise SpecError(f"A {family} network needs a direction for every edge, and for {a} -- {b}.")
+    for node in graph.covariates:
+        if parents := graph.parents(node):
+            raise SpecError(
+                f"Covariate {node!r} is conditioned on, so it cannot depend on {listed(parents)}. "
+                "Remove that edge, or [covariate]."
+            )

@@ -81,8 +81,8 @@ type _Readers = Mapping[str, Callable[[Any], Any]]
 NODE_ATTRIBUTES: _Readers = {
     **dict.fromkeys(("latent", "covariate", "ordinal"), _flag),
     **dict.fromkeys(("exposure", "outcome", "adjusted", "selected"), _flag),
-    **dict.fromkeys(("variance", "intercept"), _number),
-    **dict.fromkeys(("pos", "label"), _text),
+    **dict.fromkeys(("variance", "intercept"), _coefficient),
+    **dict.fromkeys(("pos", "label", "variance_label", "intercept_label"), _text),
     "states": _states,
 }
 EDGE_ATTRIBUTES: _Readers = {

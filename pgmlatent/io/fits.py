@@ -15,12 +15,18 @@ from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import DataError
 from pgmlatent.core.results import Fit, Optimised, VariationalFit
 from pgmlatent.discrete.network import DiscreteNetwork
+from pgmlatent.gaussian.fitting import GaussianFit
+from pgmlatent.gaussian.network import GaussianNetwork
 from pgmlatent.io.text import FilePath, read_bytes, replacing
 
 FORMAT_VERSION = 1
 
-_RESULTS: dict[str, Any] = {"Fit": Fit, "VariationalFit": VariationalFit}
-_MODELS = {"DiscreteNetwork": DiscreteNetwork}
+_RESULTS: dict[str, Any] = {
+    "Fit": Fit,
+    "VariationalFit": VariationalFit,
+    "GaussianFit": GaussianFit,
+}
+_MODELS: dict[str, Any] = {"DiscreteNetwork": DiscreteNetwork, "GaussianNetwork": GaussianNetwork}
 
 
 def save(fit: Optimised[Any], path: FilePath) -> None:

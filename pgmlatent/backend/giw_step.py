@@ -1,0 +1,83 @@
+"""The G-inverse Wishart's Gibbs update, as a step method for `pm.sample`."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.step_methods.compound import BlockedStep, StepMethodState
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import DimShuffle
+
+from pgmlatent.backend.giw import GInverseWishartRV
+from pgmlatent.backend.giw_transform import SparseCovariance
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.errors import SpecError
+from pgmlatent.gaussian import coordinates
+
+
+class GInverseWishartStep(BlockedStep):
+    """Redraws a `GInverseWishart` variable, row by row, from its exact conditional distribution.
+
+    The variable must enter the model only as the `cov` of `pm.MvNormal` variables, observed or
+    not. Pass the step to `pm.sample` as `step=`, and NUTS takes the other variables.
+    """
+
+    name = "g_inverse_wishart"
+    default_blocked = False
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {}
+    _state_class = StepMethodState
+
+    def __init__(self, vars: Any, *, model: Any = None, rng: Any = None, **_: Any) -> None:
+        model = pm.modelcontext(model)
+        (given,) = vars if isinstance(vars, list | tuple) else [vars]
+        variable = model.values_to_rvs.get(given, given)
+        if variable not in model.free_RVs or not isinstance(variable.owner.op, GInverseWishartRV):
+            raise SpecError(f"{variable} is not a GInverseWishart variable of this model.")
+        transform = model.rvs_to_transforms[variable]
+        if variable.ndim > 2 or not isinstance(transform, SparseCovariance | None):
+            raise SpecError("The step takes one matrix, with its default transform or with none.")
+        self.vars, self.rng = [model.rvs_to_values[variable]], np.random.default_rng(rng)
+        self.order = None if transform is None else transform.order
+        self.law = variable.owner.op.law
+        residuals = [own.reshape((-1, len(self.law))) for own in _residuals(model, variable)]
+        rows = pt.concatenate([np.zeros((0, len(self.law))), *residuals])
+        outputs = model.replace_rvs_by_values([variable.owner.inputs[-1].ravel(), rows])
+        self._inputs = model.compile_fn(outputs, inputs=model.value_vars, on_unused_input="ignore")
+
+        start, name = model.initial_point(random_seed=0), self.vars[0].name
+        moved = self._inputs({**start, name: start[name] + 1})[1]
+        if not np.array_equal(self._inputs(start)[1], moved, equal_nan=True):
+            raise SpecError(f"A mean depends on {variable.name!r}, so use NUTS for it instead.")
+
+    def step(self, point: dict[str, Floats]) -> tuple[dict[str, Floats], list[dict[str, Any]]]:
+        (stretch, rows), name = self._inputs(point), self.vars[0].name
+        law = replace(self.law, scale=self.law.scale * np.sqrt(np.outer(stretch, stretch)))
+        law = law.updated(len(rows), rows.T @ rows)
+        if self.order is None:
+            return {**point, name: law.sweep(point[name], self.rng)}, [{}]
+        law, covariance = law.among(self.order), np.empty_like(law.scale)
+        offsets = np.pad(np.log(law.chart.roots), (0, len(point[name]) - len(law)))
+        coordinates.prepare(law.chart, point[name] - offsets, covariance.ravel())
+        return {**point, name: law.points(law.sweep(covariance, self.rng)) + offsets}, [{}]
+
+
+def _residuals(model: pm.Model, covariance: TensorVariable) -> list[TensorVariable]:
+    found = []
+    for child in [*model.basic_RVs, *model.potentials]:
+        others = [other for other in model.basic_RVs if other is not child]
+        if child is covariance or covariance not in ancestors([child], blockers=others):
+            continue
+        op = child.owner.op
+        mean, given = op.dist_params(child.owner) if isinstance(op, pm.MvNormal) else (None, child)
+        while given.owner and isinstance(given.owner.op, DimShuffle):
+            (given,) = given.owner.inputs
+        if mean is None or given is not covariance:
+            raise SpecError(
+                f"{child.name!r} depends on {covariance.name!r} other than as the cov of a whole "
+                "pm.MvNormal, so there is no Gibbs update. Leave step= out, and NUTS will do."
+            )
+        found.append(child - mean)
+    return found

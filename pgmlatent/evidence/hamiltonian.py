@@ -1,0 +1,113 @@
+"""One chain of Hamiltonian Monte Carlo on a compiled density, with a dense metric."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.ascent import Prepare
+from pgmlatent.core.compiled import MATRIX, VECTOR
+from pgmlatent.core.likelihood import LikelihoodKernel
+from pgmlatent.evidence.density import CompiledDensity, Differentiate
+from pgmlatent.evidence.population import matched_scale
+
+# A quarter turn, pi / 2, gives an independent draw from a normal. Long tails need more.
+_SHORTEST, _LONGEST = 1.0, 2.6
+_MOST_LEAPFROGS = 200
+_RETUNED_AT = (0.2, 0.45, 0.75)
+
+# Rows of the loop's `work`.
+_GRADIENT, _TRIAL, _TRIAL_GRADIENT = range(3)
+
+
+class Hamiltonian:
+    """The inverse mass starts as S S', for S the `scale`, and adapts in the first `tune` moves."""
+
+    def __init__(
+        self, density: CompiledDensity, scale: Floats, tune: int, target_accept: float
+    ) -> None:
+        self._loop = density.inside(_trajectory, MATRIX, VECTOR, VECTOR, VECTOR, MATRIX, MATRIX)
+        self._scratch = np.empty((2, density.likelihood.n_statistics))
+        self._work = np.empty((3, density.size))
+        self._most_leapfrogs = max(10, density.likelihood.passes_per_call(_MOST_LEAPFROGS))
+        self._scale, self._step = np.ascontiguousarray(scale), 0.7 * density.size**-0.25
+        self._tune, self._target, self._moves, self._since = tune, target_accept, 0, 0
+        self._retunings = {int(share * tune) for share in _RETUNED_AT}
+        self._seen: list[tuple[Floats, Floats]] = []
+
+    def move(self, point: Floats, rng: np.random.Generator) -> Floats:
+        jitter, length, luck = rng.random(3).tolist()
+        # Now and then a far smaller step, which can enter and leave a narrow part.
+        step = self._step * (0.7 + 0.5 * jitter if jitter > 0.1 else 0.2 + 5 * jitter)
+        leapfrogs = math.ceil((_SHORTEST + length * (_LONGEST - _SHORTEST)) / step)
+        plan = np.array([step, min(leapfrogs, self._most_leapfrogs), luck])
+        point, momentum = point.copy(), rng.standard_normal(len(point))
+        acceptance = self._loop(self._scale, plan, point, momentum, self._scratch, self._work)
+        self._moves += 1
+        if self._moves <= self._tune:
+            self._adapt(point, acceptance)
+        return point
+
+    def _adapt(self, point: Floats, acceptance: float) -> None:
+        self._since += 1
+        gain = (acceptance - self._target) * 4 / (self._since + 10) ** 0.75
+        self._step = min(self._step * math.exp(gain), 1.0)
+        self._seen.append((point, self._work[_GRADIENT].copy()))
+        if self._moves in self._retunings and self._moves >= 50:
+            points, gradients = np.array(self._seen[self._moves // 4 :]).transpose(1, 0, 2)
+            standard = np.linalg.solve(self._scale, points.T).T
+            better = matched_scale(standard, gradients @ self._scale, gain=1)
+            if np.isfinite(better).all() and np.ptp(standard, axis=0).all():
+                self._scale = self._scale @ (np.diag(better) if better.ndim == 1 else better)
+            self._since = 0
+
+
+def _trajectory(
+    expect: LikelihoodKernel,
+    data: Any,
+    prepare: Prepare,
+    differentiate: Differentiate,
+    prior: Any,
+    scale: Floats,
+    plan: Floats,
+    point: Floats,
+    momentum: Floats,
+    scratch: Floats,
+    work: Floats,
+) -> float:
+    """`plan` is the step, their number and a uniform draw. Returns the chance of acceptance."""
+    step, leapfrogs, size = plan[0], int(plan[1]), len(point)
+    parameters, statistics = scratch[0], scratch[1]
+    trial, gradient = work[_TRIAL], work[_TRIAL_GRADIENT]
+    gain = 0.0
+    for i in range(size):
+        trial[i] = point[i]
+        gain += momentum[i] ** 2 / 2
+    for leap in range(leapfrogs + 1):
+        value = prepare(prior, trial, parameters) + expect(data, parameters, statistics)
+        if not math.isfinite(value):
+            return 0.0
+        differentiate(prior, trial, parameters, statistics, 1.0, gradient)
+        kick = step if 0 < leap < leapfrogs else step / 2
+        for i in range(size):
+            for j in range(size):
+                momentum[j] += kick * gradient[i] * scale[i, j]
+            if leap == 0:
+                work[_GRADIENT, i] = gradient[i]
+        if leap == 0:
+            gain -= value
+        if leap == leapfrogs:
+            gain += value
+            break
+        for i in range(size):
+            speed = 0.0
+            for j in range(size):
+                speed += scale[i, j] * momentum[j]
+            trial[i] += step * speed
+    for i in range(size):
+        gain -= momentum[i] ** 2 / 2
+    acceptance = 1.0 if gain > 0 else math.exp(gain) if gain > -700 else 0.0
+    for i in range(size if plan[2] < acceptance else 0):
+        point[i], work[_GRADIENT, i] = trial[i], gradient[i]
+    return acceptance

@@ -1,0 +1,1 @@
+"""Gaussian networks and directed mixed graphs, with probit nodes."""

@@ -1,0 +1,176 @@
+"""A table, checked and encoded for one Gaussian network."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from pgmlatent.core.arrays import Flags, Floats, Integers
+from pgmlatent.core.columns import Columns, plain, require_whole_covariate
+from pgmlatent.core.errors import DataError, listed
+from pgmlatent.core.states import MISSING, DiscreteColumn, States
+from pgmlatent.gaussian.likelihood import Patterns
+from pgmlatent.gaussian.structure import Structure
+
+MAX_ORDINAL_STATES = 50
+LARGEST = 1e100
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """`values` (rows, m) has NaN for latent nodes and blanks, and an ordinal state's position."""
+
+    structure: Structure
+    values: Floats
+    weights: Floats
+    index: pd.Index
+    states: Mapping[str, States]
+
+    @property
+    def n_rows(self) -> float:
+        total = float(self.weights.sum())
+        return int(total) if total.is_integer() else total
+
+    @property
+    def is_blank(self) -> Flags:
+        """(rows, manifest nodes)"""
+        return np.isnan(self.values[:, self.structure.n_latent : self.structure.p])
+
+    def select(self, rows: Flags | Integers) -> "Cases":
+        return replace(
+            self, values=self.values[rows], weights=self.weights[rows], index=self.index[rows]
+        )
+
+    def informative(self) -> "Cases":
+        """Without the rows that have no scored value, which say nothing about the parameters."""
+        if (is_empty := self.is_blank.all(axis=1)).all():
+            raise DataError("The table has no row with a value in any of the model's columns.")
+        return self.select(~is_empty) if is_empty.any() else self
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """Each column's mean and deviation, or zeros if it has no values."""
+        seen = ~np.isnan(self.values)
+        totals = np.maximum(self.weights @ seen, 1e-300)
+        # From one of its own values, so that a constant column has no spread at all.
+        anchors = np.nan_to_num(self.values[seen.argmax(axis=0), np.arange(seen.shape[1])])
+        means = anchors + self.weights @ np.where(seen, self.values - anchors, 0) / totals
+        return means, np.sqrt(self.weights @ np.where(seen, self.values - means, 0) ** 2 / totals)
+
+    def correlations(self) -> Floats:
+        """Rough ones: a blank counts as the column's mean."""
+        means, deviations = self.moments()
+        standard = np.nan_to_num((self.values - means) / np.where(deviations, deviations, 1))
+        return (standard.T * self.weights) @ standard / self.weights.sum()
+
+    def patterns(self, origin: Floats) -> Patterns:
+        """A pattern never has more rows than columns, however many cases it stands for."""
+        order, bounds = grouped(is_blank := self.is_blank)
+        cells = np.nan_to_num((self.values - origin)[order, self.structure.n_latent :])
+        cells *= np.sqrt(self.weights[order, None])
+        width, sizes = cells.shape[1], np.diff(bounds)
+        for start, end in pairwise(bounds):
+            if end - start > width:
+                cells[start : start + width] = np.linalg.qr(cells[start:end], mode="r")
+        is_kept = np.arange(len(cells)) - np.repeat(bounds[:-1], sizes) < width
+        return Patterns(
+            rows=np.ascontiguousarray(cells[is_kept]),
+            bounds=np.append(0, np.minimum(sizes, width).cumsum()),
+            counts=np.add.reduceat(self.weights[order], bounds[:-1]),
+            is_blank=np.ascontiguousarray(is_blank[order[bounds[:-1]]]),
+        )
+
+
+def grouped(flags: Flags) -> tuple[Integers, Integers]:
+    """An order of the rows that brings equal ones together, and where each group starts."""
+    packed = np.packbits(flags, axis=1)
+    order = np.lexsort(packed.T)
+    changes = np.flatnonzero((np.diff(packed[order], axis=0) != 0).any(axis=1)) + 1
+    return order, np.concatenate([[0], changes, [len(order)]])
+
+
+def encode(
+    structure: Structure,
+    data: pd.DataFrame,
+    weights: str | None = None,
+    *,
+    known: Mapping[str, States] | None = None,
+    ignore: Collection[str] = (),
+) -> Cases:
+    """Read the graph's columns. States come from `known`, else the graph, else the data."""
+    columns, states = Columns(data), dict(known or {})
+    counts = columns.weights(weights, structure.columns[structure.n_latent :])
+    counted = counts > 0
+    index = data.index if counted.all() else data.index[counted]
+    values = np.full((len(index), structure.m), np.nan)
+    values[:, -1] = 1
+    for node in structure.columns[structure.n_latent :]:
+        if node in ignore:
+            continue
+        cells = columns.get(node, "If the node is hidden, mark it [latent].")
+        cells = cells if counted.all() else cells[counted]
+        if node in structure.ordinal:
+            column = DiscreteColumn(node, cells)
+            if node not in states:
+                states[node] = _ordered(column, structure.graph.attributes[node].get("states"))
+            codes = column.codes(states[node])
+            values[:, structure.index[node]] = np.where(codes == MISSING, np.nan, codes)
+        else:
+            values[:, structure.index[node]] = _numbers(node, cells)
+    for node in structure.graph.covariates:
+        require_whole_covariate(node, np.isnan(values[:, structure.index[node]]), index)
+    return Cases(structure, values, counts[counted], index, states)
+
+
+def number(node: str, value: object) -> float:
+    """A value that a user gives one node."""
+    if not abs(found := _number(value)) <= LARGEST:
+        raise DataError(f"Node {node!r} is continuous, so its value is a number; got {value!r}.")
+    return found
+
+
+def _numbers(node: str, cells: pd.Series) -> Floats:
+    if cells.dtype.kind in "biuf":
+        numbers = cells.to_numpy(float, na_value=np.nan)
+        is_wrong = abs(numbers) > LARGEST
+    else:
+        cells = cells.astype(object).where(cells != "")
+        numbers = np.array([_number(cell) for cell in cells.where(cells.notna(), np.nan)])
+        is_wrong = ~(abs(numbers) <= LARGEST) & cells.notna().to_numpy()
+    if is_wrong.any():
+        row = is_wrong.argmax()
+        remedy = (
+            "Code categories as columns of 0 and 1, or mark ordered ones [ordinal]."
+            if np.isnan(numbers[row])
+            else "Correct or blank the cell."
+        )
+        raise DataError(
+            f"Column {node!r} has {plain(cells.iloc[row])!r} in row {plain(cells.index[row])!r}, "
+            f"which is not a finite number below {LARGEST:g}. {remedy}"
+        )
+    return numbers
+
+
+def _number(cell: object) -> float:
+    try:
+        return float(cell)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
+
+
+def _ordered(column: DiscreteColumn, declared: States | int | None) -> States:
+    states = declared if isinstance(declared, tuple) else column.states(declared)
+    if not 2 <= len(states) <= MAX_ORDINAL_STATES:
+        raise DataError(
+            f"An ordinal node has from 2 to {MAX_ORDINAL_STATES} states, and {column.name!r} has "
+            f'{len(states)}. Name them, as in [states="no|yes"], or remove [ordinal].'
+        )
+    is_text = any(np.isnan(_number(s)) and s.lower() not in ("true", "false") for s in states)
+    if is_text and not (isinstance(declared, tuple) or column.is_categorical):
+        raise DataError(
+            f"Column {column.name!r} is ordinal, but its states are text, with no order: "
+            f'{listed(states)}. Name them in order, as in [states="low|mid|high"], or make it a '
+            "pandas Categorical."
+        )
+    return states

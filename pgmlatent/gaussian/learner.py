@@ -1,0 +1,191 @@
+"""A Gaussian network bound to its data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats, Integers
+from pgmlatent.core.errors import DataError, SpecError, listed
+from pgmlatent.core.likelihood import Likelihood
+from pgmlatent.evidence.density import CompiledDensity, Coordinates
+from pgmlatent.gaussian import coordinates
+from pgmlatent.gaussian.cases import Cases
+from pgmlatent.gaussian.likelihood import Patterns, Summary, log_likelihood
+from pgmlatent.gaussian.origin import Origin
+from pgmlatent.gaussian.prior import GaussianPrior, Prior
+from pgmlatent.gaussian.structure import Structure
+
+_MOST_PRIOR_SHARE = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """Parameters here are measured from `origin`. With no prior, only `fit` applies."""
+
+    cases: Cases
+    stated: GaussianPrior | None
+
+    @property
+    def structure(self) -> Structure:
+        return self.cases.structure
+
+    @property
+    def is_literal(self) -> bool:
+        return self.stated is not None and not self.stated.is_scaled
+
+    @property
+    def has_blanks(self) -> bool:
+        return bool(self.patterns.is_blank.any())
+
+    @property
+    def n_parameters(self) -> int:
+        return len(self.structure.free) + sum(len(own) - 2 for own in self.cases.states.values())
+
+    @cached_property
+    def origin(self) -> Origin:
+        return Origin.at(self.structure, None if self.is_literal else self._moments[0])
+
+    @cached_property
+    def markers(self) -> tuple[Integers, Floats]:
+        """For each column, the observed one that stands for it, and its effect on that one."""
+        structure = self.structure
+        columns, effects = np.arange(structure.m), np.ones(structure.m)
+        fixed = structure.split(structure.fixed)[0]
+        for j in structure.order[::-1]:
+            if j < structure.n_latent and len(children := np.flatnonzero(structure.has_edge[:, j])):
+                child = min(children, key=lambda i, j=j: (not fixed[i, j], i < structure.n_latent))
+                columns[j], effects[j] = columns[child], fixed[child, j] * effects[child]
+        return columns, effects
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """Each column's deviation. A latent node's is its fixed one, or comes from its marker."""
+        structure, (columns, effects) = self.structure, self.markers
+        sizes = self._moments[1].copy()
+        sizes[sizes == 0] = 1
+        fixed = np.sqrt(np.diag(structure.split(structure.fixed)[1]))
+        for j in structure.order[::-1]:
+            if j < structure.n_latent:
+                is_marked = effects[j] != 0 and columns[j] != j
+                sizes[j] = sizes[columns[j]] / abs(effects[j]) if is_marked else fixed[j] or 1.0
+        return sizes
+
+    @cached_property
+    def units(self) -> Floats:
+        """Of the flat parameters: what each would be if it were 1 on standardised columns."""
+        sizes, own = self.sizes, self.sizes[: self.structure.p]
+        return np.append(np.outer(own, 1 / sizes), np.outer(own, own))
+
+    @cached_property
+    def offsets(self) -> Floats:
+        """How far from the origin each column's mean may lie."""
+        structure, sizes = self.structure, self.sizes
+        offsets = self._moments[0] - self.origin.centres
+        for j in structure.order[::-1]:
+            if j < structure.n_latent and structure.has_edge[j, -1]:
+                children = np.flatnonzero(structure.has_edge[:, j])
+                offsets[j] = sizes[j] * abs(offsets / sizes)[children].max(initial=0)
+        return offsets
+
+    @cached_property
+    def prior(self) -> Prior:
+        assert self.stated is not None
+        return Prior.of(self.stated, self.structure, self.sizes, self.offsets)
+
+    @cached_property
+    def patterns(self) -> Patterns:
+        return self.cases.patterns(self.origin.centres)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return self.likelihood_of(self.patterns)
+
+    def likelihood_of(self, patterns: Patterns) -> Likelihood:
+        structure = self.structure
+        _require_some_error(structure)
+        work = 6 * structure.m**3 + patterns.rows.size * patterns.rows.shape[1]
+        work += (patterns.is_blank.sum(axis=1) ** 3).sum() + 100 * len(patterns.counts)
+        summary, seconds = Summary(*patterns, structure.order), 3e-6 + 4e-10 * work
+        return Likelihood(log_likelihood, log_likelihood, summary, len(structure.fixed), seconds)
+
+    @cached_property
+    def covariate_scatter(self) -> Floats:
+        """Of the covariates and the 1."""
+        rows = self.patterns.rows[:, len(self.structure.manifest) :]
+        return rows.T @ rows
+
+    def density(self, likelihood: Likelihood, log_constant: float = 0.0) -> CompiledDensity:
+        """Samplers can do without the constant of the prior."""
+        prior = self.prior
+        self.require_unknowns()
+        chart = prior.chart._replace(constant=prior.chart.constant - log_constant)
+        kernels = Coordinates(coordinates.prepare, coordinates.differentiate, chart)
+        return CompiledDensity(likelihood, kernels, prior.size, prior.draw)
+
+    def restored(self, flat: Floats, direction: int = 1) -> Floats:
+        return self.origin.restored(self.structure, flat, direction)
+
+    @property
+    def prior_notes(self) -> tuple[str, ...]:
+        note = (
+            "The prior is scaled by the columns' means and variances, so it used the data. Check "
+            "that conclusions hold under other settings of GaussianPrior.scaled."
+        )
+        return (note,) * (not self.is_literal)
+
+    def prior_doubts(self, flat: Floats) -> tuple[str, ...]:
+        """The default scale is no longer weak beside an error that is tiny for its column."""
+        prior, law = self.prior, self.prior.law
+        precision = np.diag(np.linalg.inv(self.structure.split(flat)[1][prior.block]))
+        shares = np.diag(law.scale) * precision / (2 * law.powers + self.cases.n_rows)
+        nodes = [self.structure.nodes[i] for i in prior.nodes[shares > _MOST_PRIOR_SHARE]]
+        doubt = (
+            f"The error of {listed(nodes)} is so small that the prior supplies much of its "
+            "variance. Lower the prior's scale, as in prior=GaussianPrior.scaled(scale=0.001)."
+        )
+        return (doubt,) * bool(nodes and not self.is_literal)
+
+    def require_unknowns(self) -> None:
+        if not self.prior.size:
+            raise SpecError("Every parameter is fixed, so nothing is unknown. Use log_likelihood.")
+
+    def require_continuous(self, verb: str) -> None:
+        if ordinal := self.structure.ordinal:
+            raise SpecError(
+                f"{verb} needs continuous nodes, but {listed(ordinal)} is ordinal. Use sample, and "
+                "pass its trace as posterior=."
+            )
+
+    @cached_property
+    def _moments(self) -> tuple[Floats, Floats]:
+        """An ordinal node's response counts as standard."""
+        structure, (means, deviations) = self.structure, self.cases.moments()
+        ordinal = structure.positions(structure.ordinal)
+        means[ordinal], deviations[ordinal] = 0, 1
+        flat = [
+            n for n in structure.columns[structure.n_latent :] if not deviations[structure.index[n]]
+        ]
+        if flat and not self.is_literal:
+            raise DataError(
+                f"Column {listed(flat)} has fewer than two distinct values, so it has no scale. "
+                "Leave it out, or use a Bayesian verb with a GaussianPrior in its units."
+            )
+        return means, deviations
+
+
+def _require_some_error(structure: Structure) -> None:
+    """The manifest nodes need independent sources of variation, or they have no density."""
+    if structure.has_error[structure.n_latent :].all():
+        return
+    generic = np.random.default_rng(0).uniform(0.5, 1, len(structure.free))
+    links = structure.split(structure.spread(generic))[0][:, : structure.p]
+    reach = np.linalg.inv(np.eye(structure.p) - links)[structure.n_latent :, structure.has_error]
+    if not reach.size or np.linalg.matrix_rank(reach) < len(reach):
+        exact = [
+            node for node in structure.manifest if not structure.has_error[structure.index[node]]
+        ]
+        raise SpecError(
+            f"With no error in {listed(exact)}, some observed node is an exact function of the "
+            "others, so the rows have no density. Free its variance."
+        )

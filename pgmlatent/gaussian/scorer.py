@@ -1,0 +1,185 @@
+"""The evidence of a Gaussian network, by each method."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.chains import Chains
+from pgmlatent.core.errors import LimitError, SpecError
+from pgmlatent.evidence import laplace
+from pgmlatent.evidence.bridge import Bridge
+from pgmlatent.evidence.density import CompiledDensity
+from pgmlatent.evidence.scoring import Cells, Score, Settings, above_bound
+from pgmlatent.gaussian import aliases, traces
+from pgmlatent.gaussian.fitting import Peak
+from pgmlatent.gaussian.giw_constant import LogConstant, log_constant
+from pgmlatent.gaussian.learner import Learner
+from pgmlatent.gaussian.maximum import DEFAULT_TOL, Surface
+from pgmlatent.gaussian.probit_density import ProbitDensity
+from pgmlatent.gaussian.sampling import draw_posterior, posterior_mode
+from pgmlatent.gaussian.variational import Variational
+
+_STARTS = 6
+
+
+class GaussianScorer:
+    """A network and its data."""
+
+    automatic = "bridge"
+
+    def __init__(self, learner: Learner, settings: Settings) -> None:
+        self.learner, self.settings = learner, settings
+        self.n_parameters = learner.n_parameters
+        self._search = settings.search(learner.cases.n_rows)
+
+    @property
+    def methods(self) -> Mapping[str, Callable[[], Score]]:
+        return {
+            "bridge": self._bridge,
+            "smc": self._smc,
+            "laplace": self._laplace,
+            "advi": self._advi,
+            "vb": self._vb,
+            "bic": self._bic,
+        }
+
+    @property
+    def usual(self) -> tuple[str, ...]:
+        structure = self.learner.structure
+        if structure.ordinal:
+            return ("bridge",)
+        return ("bic", "vb", "bridge") if structure.has_error.all() else ("bic", "bridge")
+
+    @property
+    def cells(self) -> Cells:
+        cases = self.learner.cases
+        return {
+            node: ("discrete", frozenset(cases.states[node])) if node in cases.states else "real"
+            for node, is_blank in zip(cases.structure.manifest, cases.is_blank.T, strict=True)
+            if not is_blank.all()
+        }
+
+    @property
+    def log_aliases(self) -> float:
+        try:
+            return self._aliases.log_count
+        except SpecError:  # BIC applies where no prior does.
+            return aliases.Aliases(self.learner.structure).log_count
+
+    @cached_property
+    def _aliases(self) -> aliases.Aliases:
+        return aliases.Aliases(self.learner.structure, self.learner.prior)
+
+    @cached_property
+    def _constant(self) -> LogConstant:
+        return log_constant(self.learner.prior.law)
+
+    @cached_property
+    def _density(self) -> CompiledDensity:
+        self.learner.require_continuous('Every method but "bridge"')
+        return self.learner.density(self.learner.likelihood, self._constant.value)
+
+    @cached_property
+    def _mode(self) -> laplace.Mode:
+        count = self.settings.restarts or _STARTS
+        return posterior_mode(self.learner, self._density, self.settings.seed("mode"), count)
+
+    def _rng(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng(self.settings.seed(purpose))
+
+    def _bic(self) -> Score:
+        """log p(y | t) - (d/2) log n, at the maximum likelihood parameters t."""
+        self.learner.require_continuous("BIC")
+        surface = Surface(Learner(self.learner.cases, None), has_prior=False)
+        search = replace(self._search, tol=self.settings.tol or DEFAULT_TOL)
+        peak = Peak(surface, surface.maximum(search, self.settings.seed("maximum")))
+        is_effective = self.settings.effective_dimension
+        dimension = peak.dimension if is_effective else self.n_parameters
+        doubts = peak.optimum.doubts + peak.at_zero() + peak.unidentified() * (not is_effective)
+        penalty = dimension * math.log(self.learner.cases.n_rows) / 2
+        return Score(peak.log_likelihood - penalty, "approximation", doubts=doubts)
+
+    def _vb(self) -> Score:
+        variational = Variational(self.learner, self.settings.seed("vb"))
+        optimum = variational.maximum(self._search)
+        bound = variational.bound(optimum.best.point)
+        score = Score(bound.value, "lower_bound", doubts=optimum.doubts)
+        return bound.carried_into(score).noted(*self.learner.prior_notes)
+
+    def _laplace(self) -> Score:
+        return self._finished(laplace.laplace(self._density, self._mode, self._rng("laplace")))
+
+    def _advi(self) -> Score:
+        from pgmlatent.backend.advi import advi
+
+        normal = self._mode.normal
+        start = normal if self.settings.full_rank else normal.mean_field()
+        return self._finished(advi(self._density, [start], self.settings))
+
+    def _smc(self) -> Score:
+        from pgmlatent.backend import gaussian, model_density, smc
+
+        density = self._density
+        if self.settings.kernel == "hmc":
+            score = smc.hamiltonian_smc(density, self.settings)
+        else:
+            model = gaussian.network_model(self.learner, views=False)
+            score = smc.stock_smc(model_density.ModelDensity(model), self.settings)
+        logs = self._mode.normal.log_weights(density, self._rng("check"), 1000)
+        bound = (
+            float(logs.mean() - 4 * logs.std() / math.sqrt(len(logs)))
+            if logs.min() > -1e100
+            else -math.inf
+        )
+        return self._finished(above_bound(score, bound))
+
+    def _bridge(self) -> Score:
+        learner, settings, copies = self.learner, self.settings, self._aliases.copies
+        if len(self._aliases.flips) > aliases.MOST_FLIPS:
+            raise LimitError(
+                f"Bridge sampling sums over the signs of at most {aliases.MOST_FLIPS} latent "
+                "nodes. Fix a loading of the others at 1."
+            )
+        chains, doubts = Chains(settings.seed("gibbs"), settings.workers), {}
+
+        def sample(n: int) -> Floats:
+            draws = draw_posterior(learner, replace(chains, draws=n))
+            doubts.update(dict.fromkeys(draws.doubts))
+            return draws.aligned
+
+        if learner.structure.ordinal:
+            density = ProbitDensity(learner, self._constant.value)
+            draws = sample(2000) if settings.posterior is None else self._given_draws()
+            density, shift, error = density.calibrated(np.vstack(draws), self._rng("particles"))
+            score = Bridge(density, copies).from_draws(draws, settings)
+            error = math.hypot(score.std_error, error)
+            score = replace(score, value=score.value + shift, std_error=error)
+        elif settings.posterior is None:
+            score = Bridge(self._density, copies).until_precise(sample, settings)
+        else:
+            score = Bridge(self._density, copies).from_draws(self._given_draws(), settings)
+        note = "This covers both signs of each latent node, so do not add log_aliases."
+        score = score.noted(note) if len(self._aliases.flips) else score
+        return self._finished(score.doubted(*doubts, *self._aliases.doubts()))
+
+    def _given_draws(self) -> Floats:
+        learner = self.learner
+        if learner.prior.is_unit.any():
+            raise SpecError(
+                "A trace lacks the working scales of ordinal nodes with bidirected edges. Leave "
+                "posterior= out."
+            )
+        parameters, steps = traces.read_draws(learner.structure, self.settings.posterior)
+        if parameters.states != learner.cases.states:
+            raise SpecError("The posterior's states are not those of these data.")
+        log_gaps = (np.log(np.diff(own)) for own in parameters.thresholds.values())
+        points = np.hstack([learner.prior.points(learner.restored(parameters.flat, -1)), *log_gaps])
+        points = points.reshape(len(steps["chain"]), len(steps["draw"]), -1)
+        return self._aliases.aligned(points, points[0, -1])
+
+    def _finished(self, score: Score) -> Score:
+        return self._constant.carried_into(score).noted(*self.learner.prior_notes)

@@ -1,0 +1,86 @@
+"""Where searches and chains start, as flat parameters."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.errors import SpecError, listed
+from pgmlatent.core.restarts import random_starts
+from pgmlatent.gaussian.learner import Learner
+
+_REPAIRS = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class Starts:
+    """A latent node starts out as the observed column that marks it."""
+
+    learner: Learner
+
+    def several(self, count: int, seed: np.random.SeedSequence) -> list[Floats]:
+        """The usual start, and then random ones."""
+        return [self.usual, *random_starts(self.random, count - 1, seed)]
+
+    @cached_property
+    def usual(self) -> Floats:
+        return self.valid(self._standard * self.learner.units)
+
+    def random(self, rng: np.random.Generator) -> Floats:
+        """Loadings keep their signs, as the way from one sign to the other is through infinity."""
+        structure = self.learner.structure
+        flat = self._standard * rng.lognormal(0, 0.4, len(self._standard))
+        coefficients, covariance = structure.split(flat)
+        paths = coefficients[:, structure.n_latent : -1]
+        paths += rng.normal(0, 0.3, paths.shape)
+        covariance += rng.normal(0, 0.15, covariance.shape)
+        np.fill_diagonal(covariance, abs(np.diag(covariance)))
+        return self.valid(flat * self.learner.units)
+
+    def valid(self, flat: Floats) -> Floats:
+        """The nearest with the graph's fixed values, and a positive definite error covariance.
+
+        It is found by projecting on each of the two sets in turn.
+        """
+        structure = self.learner.structure
+        block = np.ix_(structure.has_error, structure.has_error)
+        units = structure.split(self.learner.units)[1][block]
+        is_possible = not structure.spouses[~structure.has_error].any()
+        for repair in range(_REPAIRS if is_possible else 0):
+            flat = structure.spread(structure.averaged(flat))
+            covariance = structure.split(flat)[1]
+            values, vectors = np.linalg.eigh(covariance[block] / units)
+            floor = 0.05 * 0.98**repair
+            if values.min(initial=1) > floor / 2:
+                return flat
+            covariance[block] = vectors * np.maximum(values, floor) @ vectors.T * units
+        fixed = [
+            entry.name
+            for entry in structure.entries
+            if not entry.is_coefficient and structure.spouses[entry.row].any()
+            if entry.value is not None or entry.label
+        ]
+        raise SpecError(
+            f"No error covariance is positive definite with {listed(fixed)} fixed or shared as "
+            "they are. Change or free one of them."
+        )
+
+    @cached_property
+    def _standard(self) -> Floats:
+        learner, structure = self.learner, self.learner.structure
+        p, hidden, (columns, effects) = structure.p, structure.n_latent, learner.markers
+        signs = np.where(effects < 0, -1, 1)
+        related = learner.cases.correlations()[np.ix_(columns, columns)] * np.outer(signs, signs)
+        related = np.copysign(np.clip(abs(related), 0.1, 0.7), related)
+        flat = np.zeros(len(structure.fixed))
+        coefficients, covariance = structure.split(flat)
+        n_parents = np.maximum(structure.has_edge[:, :-1].sum(axis=1, keepdims=True), 1)
+        coefficients[:hidden, :-1] = related[:hidden, :-1] / 2
+        coefficients[hidden:, :hidden] = 1.4 * related[hidden:p, :hidden]
+        coefficients /= n_parents
+        coefficients[hidden:, -1] = (learner.offsets / learner.sizes)[hidden:p]
+        covariance[:hidden, :hidden] = related[:hidden, :hidden] / 3
+        is_explained = structure.has_edge[:, :hidden].any(axis=1) | (np.arange(p) < hidden)
+        np.fill_diagonal(covariance, np.where(is_explained, 0.5, 1.0))
+        return flat

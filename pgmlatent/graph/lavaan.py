@@ -1,0 +1,227 @@
+"""Reading lavaan's model syntax, with the defaults of `sem(meanstructure = TRUE)`."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations, product
+from typing import Any
+
+from pgmlatent.core.errors import LimitError, SpecError, suggestion
+from pgmlatent.core.parsing import located, parse
+from pgmlatent.graph.spec import MAX_EDGES, Spec
+
+_GRAMMAR = r"""
+start: (formula | ";")*
+formula: names OPERATOR term ("+" term)*
+names: NAME ("+" NAME)*
+term: (modifier | guess)* (NAME | NUMBER)
+modifier: (NAME | NUMBER | QUOTED | "(" NUMBER ")" | call) "*"
+guess: (NUMBER | "(" NUMBER ")") "?"
+call: NAME "(" _argument ("," _argument)* ")"
+_argument: NAME | NUMBER | QUOTED
+
+OPERATOR: /=[ \t]*~|~[ \t]*~|~/
+NAME: /([^\W\d]|\.(?!\d))[\w.]*/
+NUMBER: /(-\s*)?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?(?![\w.])/
+QUOTED: /"[^"\n]*"|'[^'\n]*'/
+%ignore /\s+/
+"""
+_COMMENT = r"[#!].*"
+_QUOTED = r"\"[^\"\n]*\"|'[^'\n]*'"
+_R_STRING = re.compile(r"\s*[\w.]+\s*(?:<-|=)\s*(['\"])(.*)\1\s*", re.DOTALL)
+_UNSUPPORTED = {
+    ":=": "defined parameters",
+    "==": "equality constraints. Give the parameters one label",
+    "<~": "composites",
+    "<": "inequality constraints",
+    ">": "inequality constraints",
+    "~*~": "scaling factors",
+    "|": "thresholds. Name the ordinal nodes in ordered=",
+    ":": "interactions, groups and levels",
+    "efa(": "exploratory blocks",
+}
+
+
+@dataclass
+class _Parameter:
+    """`value` is a number, "free", or None to leave it to the defaults."""
+
+    operator: str
+    left: str
+    right: str
+    value: float | str | None = None
+    label: str | None = None
+    start: float | None = None
+
+    @property
+    def key(self) -> Any:
+        """Its edge, or its node and that node's attribute."""
+        if self.operator == "~1":
+            return self.left, "intercept"
+        if self.operator == "~~":
+            ends = sorted((self.left, self.right))
+            return (self.left, "variance") if self.left == self.right else (ends[0], "<->", ends[1])
+        return (self.left, "->", self.right) if self.operator == "=~" else self._regression
+
+    @property
+    def _regression(self) -> tuple[str, str, str]:
+        return self.right, "->", self.left
+
+    def set(self, name: str, value: Any, where: Any) -> None:
+        if getattr(self, name) not in (None, value):
+            raise _fault(where, f"{self.left} {self.operator} {self.right} has a second {name}.")
+        setattr(self, name, value)
+
+
+def is_lavaan(text: str) -> bool:
+    """dagitty's syntax has no tilde outside quotes and comments."""
+    return "~" in re.sub(rf"{_QUOTED}|#.*", "", _unwrapped(text))
+
+
+def read(text: str, ordered: tuple[str, ...]) -> Spec:
+    if not isinstance(text, str):
+        raise SpecError(f"Expected lavaan's syntax as text; got {type(text).__name__}.")
+    spec, parameters = Spec(), {}
+    for formula in _formulas(text):
+        _read_formula(formula, spec, parameters)
+    if not spec.nodes:
+        raise SpecError("The lavaan model has no formula.")
+    for node in ordered:
+        if node not in spec.nodes:
+            raise SpecError(
+                f"ordered names {node!r}, which is absent. {suggestion(node, spec.nodes)}"
+            )
+        spec.set(node, "ordinal", True)
+    _resolve_labels(list(parameters.values()))
+    _add_defaults(spec, parameters)
+    for key, parameter in parameters.items():
+        if len(key) == 2:
+            place, name, label = key[0], key[1], f"{key[1]}_label"
+            is_implied = name == "variance" or "latent" not in spec.attributes.get(place, ())
+            value = "free" if parameter.value is None and not is_implied else parameter.value
+        elif key[1] == "->":
+            place, name, label, value = spec.add_edge(*key), "beta", "label", parameter.value
+        elif parameter.value != 0 or parameter.label:
+            place = spec.add_edge(parameter.left, "<->", parameter.right)
+            name, label, value = "covariance", "label", parameter.value
+        else:
+            continue
+        given = {name: value, label: parameter.label}
+        spec.update(place, {name: own for name, own in given.items() if own is not None})
+    return spec
+
+
+def _blanked(pattern: str, text: str) -> str:
+    return re.sub(pattern, lambda found: " " * len(found[0]), text)
+
+
+def _unwrapped(text: str) -> str:
+    """The inside of R's `model <- '...'`, at the same lines and columns."""
+    if (found := _R_STRING.fullmatch(_blanked(r"(?m)^\s*?#.*$(?=\n)", text))) is None:
+        return text
+    return re.sub(r"\S", " ", text[: found.start(2)]) + text[found.start(2) : found.end(2)]
+
+
+def _formulas(text: str) -> list[Any]:
+    text = _blanked(_COMMENT, _unwrapped(text))
+    unsupported = "|".join(map(re.escape, _UNSUPPORTED))
+    for number, line in enumerate(_blanked(_QUOTED, text).split("\n"), 1):
+        if found := re.search(rf"(?!<-|(?<=-)>)(?:{unsupported})", line):
+            raise SpecError(
+                f"In the lavaan model, line {number}, column {found.start() + 1}: {found[0]!r} is "
+                f"not supported. It is for {_UNSUPPORTED[found[0]]}."
+            )
+    return parse(_GRAMMAR, text, what="the lavaan model", error=SpecError).children
+
+
+def _fault(token: Any, message: str) -> SpecError:
+    return SpecError(f"In the lavaan model, {located(token)}: {message}")
+
+
+def _read_formula(formula: Any, spec: Spec, parameters: dict[Any, _Parameter]) -> None:
+    names, operator, *terms = formula.children
+    if len(names.children) * len(terms) + len(parameters) > MAX_EDGES:
+        raise LimitError(f"A graph may have at most {MAX_EDGES:,} edges.")
+    operator = "".join(operator.split())
+    for left, term in product(names.children, terms):
+        *modifiers, right = term.children
+        spec.add_node(str(left))
+        if operator == "=~":
+            spec.set(str(left), "latent", True)
+        if right.type == "NAME":
+            new = _Parameter(operator, str(left), spec.add_node(str(right)))
+        elif (operator, right) == ("=~", "0"):
+            continue
+        elif operator == "~" and right in ("0", "1"):
+            new = _Parameter("~1", str(left), "", 0.0 if right == "0" else None)
+        else:
+            raise _fault(right, f"expected a name. To fix a value, write {right}*name.")
+        parameter = parameters.setdefault(new.key, new)
+        if parameter.operator != new.operator or (operator != "~~" and left == right):
+            raise _fault(right, f"{left} {operator} {right} repeats an edge, or is a cycle.")
+        for name, value in _modifications(modifiers, new.value):
+            parameter.set(name, value, right)
+
+
+def _modifications(modifiers: list[Any], implied: Any) -> Iterator[tuple[str, Any]]:
+    if implied is not None:
+        yield "value", implied
+    for modifier in modifiers:
+        (part,) = modifier.children
+        function, *arguments = getattr(part, "children", [None, part])
+        if function == "c" or len(arguments) > 1:
+            raise _fault(
+                function, f"{function}(...) is for several groups, which is not supported."
+            )
+        (argument,) = arguments
+        number = float("".join(argument.split())) if argument.type == "NUMBER" else None
+        if modifier.data == "guess" or (function == "start" and number is not None):
+            yield "start", number
+        elif function is None and (number is not None or argument == "NA"):
+            yield "value", "free" if number is None else number
+        elif function in (None, "label", "equal"):
+            yield "label", "".join(argument.strip("\"'").split()) or None
+        else:
+            raise _fault(function, f"the modifier {function}({argument}) is not supported.")
+
+
+def _resolve_labels(parameters: list[_Parameter]) -> None:
+    """A parameter without a label answers to its formula, as in equal("f=~b")."""
+    named = {f"{own.left}{own.operator}{own.right}": own for own in parameters}
+    for parameter in parameters:
+        if (label := parameter.label) is not None and label in named:
+            parameter.label = named[label].label = named[label].label or label
+        elif label is not None and "~" in label:
+            raise SpecError(f"The lavaan model has no parameter {label!r} to be equal to.")
+
+
+def _add_defaults(spec: Spec, parameters: dict[Any, _Parameter]) -> None:
+    written: dict[str, list[_Parameter]] = {"=~": [], "~": [], "~~": [], "~1": []}
+    for parameter in parameters.values():
+        written[parameter.operator].append(parameter)
+    latent = [node for node in spec.nodes if "latent" in spec.attributes.get(node, ())]
+    indicators = [own.right for own in written["=~"]]
+    outcomes, predictors = ({own.left for own in written["~"]}, {own.right for own in written["~"]})
+    with_moments = {end for own in written["~~"] + written["~1"] for end in (own.left, own.right)}
+
+    for node in latent:
+        loadings = [own for own in written["=~"] if own.left == node]
+        if loadings and (first := loadings[0]).value is None:
+            first.value = 1.0 if first.start is None else first.start
+        if not any(own.value for own in loadings):  # Or the network would choose a marker.
+            for own in loadings + [own for own in written["~"] if own.right == node]:
+                own.value = "free" if own.value is None else own.value
+        only = loadings[0].right if len(loadings) == 1 else ""
+        if indicators.count(only) == 1 and not spec.attributes.get(only):
+            parameters.setdefault((only, "variance"), _Parameter("~~", only, only, 0.0))
+    for node in predictors.difference(latent, indicators, outcomes, with_moments):
+        spec.attributes[node] = {"covariate": True}
+
+    exogenous = [node for node in latent if node not in outcomes and node not in indicators]
+    final = outcomes.difference(predictors, indicators)
+    for group in (exogenous, [node for node in spec.nodes if node in final]):
+        if len(group) ** 2 > 2 * MAX_EDGES:
+            raise LimitError(f"A graph may have at most {MAX_EDGES:,} edges.")
+        for pair in combinations(group, 2):
+            covariance = _Parameter("~~", *pair)
+            parameters.setdefault(covariance.key, covariance)
