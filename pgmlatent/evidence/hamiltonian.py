@@ -14,18 +14,28 @@ from pgmlatent.evidence.population import matched_scale
 
 # A quarter turn, pi / 2, gives an independent draw from a normal. Long tails need more.
 _SHORTEST, _LONGEST = 1.0, 2.6
-_MOST_LEAPFROGS = 200
-_RETUNED_AT = (0.2, 0.45, 0.75)
+_MOST_LEAPFROGS, _MOST_STRETCH = 500, 12.0
+_MOST_CORRELATION = 0.55
+_RETUNED_AT, _WINDOW = (0.2, 0.45, 0.75), 150
 
 # Rows of the loop's `work`.
 _GRADIENT, _TRIAL, _TRIAL_GRADIENT = range(3)
 
 
 class Hamiltonian:
-    """The inverse mass starts as S S', for S the `scale`, and adapts in the first `tune` moves."""
+    """The inverse mass starts as S S', for S the `scale`, and adapts in the first `tune` moves.
+
+    If this `is_alone` in its chain, trajectories also lengthen while draws stay correlated.
+    """
 
     def __init__(
-        self, density: CompiledDensity, scale: Floats, tune: int, target_accept: float
+        self,
+        density: CompiledDensity,
+        scale: Floats,
+        tune: int,
+        target_accept: float,
+        *,
+        is_alone: bool,
     ) -> None:
         self._loop = density.inside(_trajectory, MATRIX, VECTOR, VECTOR, VECTOR, MATRIX, MATRIX)
         self._scratch = np.empty((2, density.likelihood.n_statistics))
@@ -34,13 +44,14 @@ class Hamiltonian:
         self._scale, self._step = np.ascontiguousarray(scale), 0.7 * density.size**-0.25
         self._tune, self._target, self._moves, self._since = tune, target_accept, 0, 0
         self._retunings = {int(share * tune) for share in _RETUNED_AT}
+        self._stretch, self._most_stretch = 1.0, _MOST_STRETCH if is_alone else 1.0
         self._seen: list[tuple[Floats, Floats]] = []
 
     def move(self, point: Floats, rng: np.random.Generator) -> Floats:
         jitter, length, luck = rng.random(3).tolist()
         # Now and then a far smaller step, which can enter and leave a narrow part.
         step = self._step * (0.7 + 0.5 * jitter if jitter > 0.1 else 0.2 + 5 * jitter)
-        leapfrogs = math.ceil((_SHORTEST + length * (_LONGEST - _SHORTEST)) / step)
+        leapfrogs = math.ceil((_SHORTEST + length * (self._stretch * _LONGEST - _SHORTEST)) / step)
         plan = np.array([step, min(leapfrogs, self._most_leapfrogs), luck])
         point, momentum = point.copy(), rng.standard_normal(len(point))
         acceptance = self._loop(self._scale, plan, point, momentum, self._scratch, self._work)
@@ -61,6 +72,11 @@ class Hamiltonian:
             if np.isfinite(better).all() and np.ptp(standard, axis=0).all():
                 self._scale = self._scale @ (np.diag(better) if better.ndim == 1 else better)
             self._since = 0
+        if self._moves % _WINDOW == 0 and self._moves > min(self._retunings):
+            points = np.array([point for point, _ in self._seen[-_WINDOW:]])
+            jumps = (np.diff(points, axis=0) ** 2).mean(axis=0)
+            if (jumps < 2 * (1 - _MOST_CORRELATION) * points.var(axis=0)).any():
+                self._stretch = min(1.6 * self._stretch, self._most_stretch)
 
 
 def _trajectory(

@@ -75,7 +75,7 @@ class CovarianceLaw:
     def sweep(self, covariance: Floats, rng: np.random.Generator, sweeps: int = 1) -> Floats:
         """Go on from `covariance` by Gibbs updates of each row."""
         covariance = covariance.copy()
-        self._gibbs(covariance, *self._noise(rng, sweeps, self._shapes, self.spouses), 1)
+        self._gibbs(covariance, *self._noise(rng, sweeps, self.shapes, self.spouses), 1)
         return covariance
 
     def chain(self, rng: np.random.Generator, n: int, sweeps: int) -> Floats:
@@ -89,7 +89,7 @@ class CovarianceLaw:
     def averages(self, rng: np.random.Generator, sweeps: int) -> Floats:
         """Of V and of its inverse, shape (2, p, p), over Gibbs sweeps."""
         covariance = self.sweep(self.typical(), rng, _SWEEPS_APART)
-        noise = self._noise(rng, sweeps, self._shapes, self.spouses)
+        noise = self._noise(rng, sweeps, self.shapes, self.spouses)
         return self._gibbs(covariance, *noise, 1)[0] / sweeps
 
     def weighted_draws(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
@@ -153,12 +153,13 @@ class CovarianceLaw:
         return [self.among(nodes) for nodes in self.districts]
 
     @cached_property
-    def _shapes(self) -> Floats:
+    def shapes(self) -> Floats:
+        """Of the gamma variable in the Gibbs update of each row."""
         return self.powers - 1 - self.degrees / 2
 
     @cached_property
     def _sequential_shapes(self) -> Floats:
-        return self._shapes - np.triu(self.spouses).sum(axis=1) / 2
+        return self.shapes - np.triu(self.spouses).sum(axis=1) / 2
 
     def _noise(
         self, rng: np.random.Generator, n: int, shapes: Floats, partners: Flags

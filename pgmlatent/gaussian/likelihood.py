@@ -66,7 +66,7 @@ def log_likelihood(data: Summary, parameters: Floats, gradient: Floats) -> float
 
     sources = _transposed(reach)
     root = _product(reach, _product(covariance, sources))
-    log_determinant = _invert_root(root, k)
+    log_determinant = invert_root(root, k)
     precision = _product(_transposed(root), root)
     weighted = _transposed(_product(_transposed(residuals), precision))
     form = _product(_transposed(residuals), weighted)
@@ -122,7 +122,7 @@ def complete(patterns: Patterns, form: Floats, noise: Floats, scatter: Floats) -
         for a in range(u):
             for b in range(a + 1):
                 root[a, b] = form[unknown[a], unknown[b]]
-        total += count * (_invert_root(root, u) - u * (1 + math.log(2 * math.pi)))
+        total += count * (invert_root(root, u) - u * (1 + math.log(2 * math.pi)))
         for row in range(patterns.bounds[pattern], patterns.bounds[pattern + 1]):
             for i in range(size):
                 z[i] = patterns.rows[row, i - hidden] if i >= hidden else 0.0
@@ -151,7 +151,7 @@ def complete(patterns: Patterns, form: Floats, noise: Floats, scatter: Floats) -
 
 
 @kernel
-def _invert_root(matrix: Floats, n: int) -> float:
+def invert_root(matrix: Floats, n: int) -> float:
     """Overwrite the first n rows and columns, L L', by the inverse of L. Returns log |L L'|."""
     log_determinant = 0.0
     for i in range(n):

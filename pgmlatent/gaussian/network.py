@@ -169,8 +169,8 @@ class GaussianNetwork:
     ) -> "xr.DataTree":
         """Draw the parameters from their posterior, by "gibbs" or "nuts", as a trace for ArviZ.
 
-        One sweep in `thin` is kept: by default all, or one in three with ordinal nodes. Where a
-        latent node's sign is free, `relabel` makes its first loading positive.
+        One sweep in `thin` is kept: by default up to one in ten, where sweeps are cheap. Where
+        a latent node's sign is free, `relabel` makes its first loading positive.
         """
         seed, workers = seed_sequence(random_seed), Workers(cores, progressbar)
         options = Chains(seed, workers, method, draws, tune, chains, thin, target_accept)

@@ -52,8 +52,8 @@ class GaussianPrior:
         cls,
         *,
         delta: float = 2.0,
-        scale: Any = 0.2,
-        coefficient_sd: float = 2.0,
+        scale: Any = 0.4,
+        coefficient_sd: float = 1.0,
         intercept_sd: float = 5.0,
     ) -> "GaussianPrior":
         """A prior for the standardised columns, set for each district on its own."""

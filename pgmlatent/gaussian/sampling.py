@@ -19,7 +19,9 @@ from pgmlatent.gaussian.responses import Responses
 from pgmlatent.gaussian.starts import Starts
 
 _STARTS = 3
-_ORDINAL_THINNING = 3
+_ORDINAL_THINNING, _MOST_THINNING = 3, 10
+_SECONDS_PER_DRAW = 3e-4
+_WORTH_THREADS = 2e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +48,7 @@ def draw_posterior(learner: Learner, options: Chains) -> Draws:
     patterns = Responses(learner, 0).patterns if structure.ordinal else learner.patterns
     density = learner.density(learner.likelihood_of(patterns))
     start_seed, *seeds = options.seed.spawn(options.chains + 1)
-    # Drawing latent nodes ties the parameters down, so they also move with those integrated out.
-    if options.method == "nuts" or structure.n_latent or not _is_conjugate(learner):
+    if options.method == "nuts" or not _is_conjugate(learner):
         mode = posterior_mode(learner, density, start_seed, 1 if structure.ordinal else _STARTS)
         starts = mode.normal.draw(np.random.default_rng(start_seed), options.chains)
         starts = starts if mode.is_peak else np.tile(mode.normal.mean, (options.chains, 1))
@@ -59,15 +60,15 @@ def draw_posterior(learner: Learner, options: Chains) -> Draws:
 
         raw, stats = nuts(learner, starts, options)
     else:
-        thin = options.thin or (_ORDINAL_THINNING if structure.ordinal else 1)
-        seconds = 12 * density.likelihood.seconds
-        seconds += 2e-7 * learner.cases.n_rows * len(structure.ordinal)
+        seconds = density.likelihood.seconds * (2 if mode is None else 12)
+        seconds += 3e-7 * learner.cases.n_rows * len(structure.ordinal)
+        thin = options.thin or _thinning(learner, seconds)
         chains = options.workers.map(
             partial(_chain, learner, options, thin, mode),
             list(zip(starts, seeds, strict=True)),
             title="Gibbs",
-            seconds=options.chains * (options.tune + options.draws * thin) * (seconds + 3e-4),
-            compiled=seconds > 1e-3 and not structure.ordinal,
+            seconds=options.chains * (options.tune + options.draws * thin) * seconds,
+            compiled=seconds * thin > _WORTH_THREADS and not structure.ordinal,
         )
         raw, stats = np.array(chains)[..., :-1], {"lp": np.array(chains)[..., -1]}
     pivot = raw[0, -1] if mode is None else mode.normal.mean
@@ -77,7 +78,7 @@ def draw_posterior(learner: Learner, options: Chains) -> Draws:
 
 
 class Sampler:
-    """One chain's sweep: the responses, the conjugate updates and a Hamiltonian move, as apply."""
+    """One chain's sweep: any responses, and then the parameters in closed form or all at once."""
 
     def __init__(
         self, learner: Learner, scale: Floats | None, tune: int, target_accept: float
@@ -86,18 +87,25 @@ class Sampler:
         self.responses = Responses(learner, tune) if learner.structure.ordinal else None
         patterns = self.responses.patterns if self.responses else learner.patterns
         self.density = learner.density(learner.likelihood_of(patterns))
-        self.conjugate = ConjugateSweep(self.prior, patterns) if _is_conjugate(learner) else None
-        self.hamiltonian = None
-        if scale is not None:
-            self.hamiltonian = Hamiltonian(self.density, scale, tune, target_accept)
+        self.mover = (
+            ConjugateSweep(self.prior, patterns)
+            if scale is None
+            else Hamiltonian(self.density, scale, tune, target_accept, is_alone=not self.responses)
+        )
 
-    def sweep(self, point: Floats, rng: np.random.Generator) -> Floats:
-        checkpoint()
-        if self.responses:
-            point = self.responses.update(point, rng)
-        if self.conjugate:
-            point = self.prior.points(self.conjugate(self.prior.parameters(point), rng))
-        return self.hamiltonian.move(point, rng) if self.hamiltonian else point
+    def sweep(self, point: Floats, rng: np.random.Generator, count: int) -> Floats:
+        is_compiled = isinstance(self.mover, ConjugateSweep) and not self.responses
+        at_once = self.density.likelihood.passes_per_call(count) if is_compiled else 1
+        for done in range(0, count, max(at_once, 1)):
+            checkpoint()
+            if self.responses:
+                point = self.responses.update(point, rng)
+            if isinstance(self.mover, Hamiltonian):
+                point = self.mover.move(point, rng)
+            else:
+                flat = self.mover(self.prior.parameters(point), rng, min(at_once, count - done))
+                point = self.prior.points(flat)
+        return point
 
     def record(self, point: Floats) -> Floats:
         """The point, the log gaps and the log density."""
@@ -108,10 +116,20 @@ class Sampler:
 
 
 def _is_conjugate(learner: Learner) -> bool:
-    is_whole = not (learner.cases.weights % 1).any()
-    is_seen = not (learner.structure.n_latent or learner.cases.is_blank.any())
-    can_complete = learner.structure.has_error.all() and (is_whole or is_seen)
-    return bool(can_complete and not learner.prior.is_unit.any())
+    """Drawn latent nodes would tie the parameters down, so those are integrated out instead."""
+    structure, cases = learner.structure, learner.cases
+    can_complete = not ((cases.weights % 1).any() and cases.is_blank.any())
+    is_plain = structure.has_error.all() and not (structure.n_latent or learner.prior.is_unit.any())
+    return bool(can_complete and is_plain)
+
+
+def _thinning(learner: Learner, seconds: float) -> int:
+    if learner.structure.ordinal:
+        return _ORDINAL_THINNING
+    is_slow = learner.has_blanks or learner.structure.spouses.any()
+    if not (is_slow and _is_conjugate(learner)):
+        return 1
+    return int(np.clip(_SECONDS_PER_DRAW / seconds, 1, _MOST_THINNING))
 
 
 def _chain(
@@ -124,10 +142,8 @@ def _chain(
     point, rng = np.ascontiguousarray(task[0]), np.random.default_rng(task[1])
     scale = None if mode is None else mode.normal.factor
     sampler, draws = Sampler(learner, scale, options.tune, options.target_accept), []
-    for _ in range(options.tune):
-        point = sampler.sweep(point, rng)
+    point = sampler.sweep(point, rng, options.tune)
     for _ in range(options.draws):
-        for _ in range(thin):
-            point = sampler.sweep(point, rng)
+        point = sampler.sweep(point, rng, thin)
         draws.append(sampler.record(point))
     return np.array(draws)

@@ -80,6 +80,10 @@ class Structure:
         lead = covariance.shape[:-2]
         return np.concatenate([own.reshape(*lead, -1) for own in (coefficients, covariance)], -1)
 
+    def residuals(self, flat: Floats) -> Floats:
+        """A = [I, 0] - G, which maps a case to its errors."""
+        return np.eye(self.p, self.m) - self.split(flat)[0]
+
     def reduced(self, flat: Floats) -> tuple[Floats, Floats]:
         """The map (..., p, m) from errors, covariates and 1 to the nodes, and their covariance."""
         coefficients, covariance = self.split(flat)

@@ -13,7 +13,7 @@ from pgmlatent.core.ascent import Ascent, climb_by
 from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.core.restarts import Optimum, Search
 from pgmlatent.core.results import VariationalFit
-from pgmlatent.gaussian.conjugate import Regression
+from pgmlatent.gaussian.conjugate import Regression, coefficient_law
 from pgmlatent.gaussian.fitting import parameter_table
 from pgmlatent.gaussian.giw import CovarianceLaw
 from pgmlatent.gaussian.giw_constant import LogConstant, log_constant
@@ -139,7 +139,7 @@ class Variational:
         ), doubts
 
     def _start(self, flat: Floats) -> Floats:
-        residuals = self._regression.residuals(flat)
+        residuals = self.learner.structure.residuals(flat)
         precision = np.linalg.inv(self.learner.structure.split(flat)[1])
         form = residuals.T @ precision @ residuals
         complete(self.learner.patterns, form, np.zeros(0), scatter := np.zeros_like(form))
@@ -164,12 +164,12 @@ class Variational:
             r @ r.T for r in (of_scatter.reshape(m, m), of_precision.reshape(p, p))
         )
 
-        inverse, pull = regression.posterior(precision, scatter)
+        inverse, pull = coefficient_law(regression, precision, scatter)
         covariance, flat = np.linalg.inv(inverse), structure.fixed.copy()
         mean = covariance @ pull
-        flat[regression.places] = mean[regression.sources]
+        structure.split(flat)[0][rows, columns] = mean[regression.sources]
         residuals, spread = (
-            regression.residuals(flat),
+            structure.residuals(flat),
             covariance[np.ix_(*[regression.sources] * 2)],
         )
         divergence = ((np.diag(covariance) + mean**2) / prior.deviations**2 - 1).sum() / 2
@@ -202,7 +202,7 @@ class Variational:
 
     @cached_property
     def _regression(self) -> Regression:
-        return Regression(self.learner.prior)
+        return Regression.of(self.learner.prior)
 
     @cached_property
     def _slopes(self) -> Slopes:
