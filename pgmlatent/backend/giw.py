@@ -75,7 +75,9 @@ class GInverseWishart(pm.Continuous):
 
     @classmethod
     def rv_op(cls, stretch: TensorVariable, law: CovarianceLaw, **options: Any) -> TensorVariable:
-        return GInverseWishartRV(law)(stretch, **options)
+        if options.get("rng") is None:
+            options["rng"] = pt.random.shared_rng(seed=None)
+        return GInverseWishartRV(law)(stretch, return_next_rng=True, **options)[1]
 
     @staticmethod
     def log_constant(delta: float, scale: Any, graph: Graph | str) -> LogConstant:
@@ -98,6 +100,8 @@ def _law(delta: float, scale: Any, graph: Graph | str) -> CovarianceLaw:
 
 class WithLaw(GInverseWishart):
     """For a law that is already checked, and whose districts may differ in delta."""
+
+    rv_type, rv_op = GInverseWishartRV, GInverseWishart.rv_op  # PyMC does not inherit these.
 
     @classmethod
     def dist(cls, law: CovarianceLaw, **options: Any) -> TensorVariable:  # type: ignore[override]
@@ -148,7 +152,7 @@ def _transform(op: GInverseWishartRV, _: Any) -> SparseCovariance:
 def _draw_in_numba(op: GInverseWishartRV, _: Any) -> tuple[Any, None]:
     """PyTensor's own way back to Python would warn."""
 
-    def seeded(seed: int, stretch: Floats) -> Floats:
+    def seeded(seed: Any, stretch: Floats) -> Floats:
         return op.rng_fn(np.random.default_rng(seed), stretch, None)
 
     @numba.njit

@@ -5,7 +5,7 @@ import sys
 import zlib
 from collections.abc import Iterable, Sequence
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any
 
 import pytensor
 import pytensor.tensor as pt
@@ -21,7 +21,7 @@ class KernelLikelihood(Op):
     """From flat parameters and the data's arrays to the log-likelihood and its statistics."""
 
     __props__ = ()
-    kernel_module: ClassVar[ModuleType]
+    kernel_module: ModuleType
 
     @staticmethod
     def evaluate(*inputs: Any) -> Any:

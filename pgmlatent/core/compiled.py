@@ -27,9 +27,9 @@ _compiling = threading.Lock()
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile on first use: serial, cached on disk, and free of the interpreter's lock."""
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled: Any = numba.njit(**_OPTIONS)(function)
     # Sent by name, so that a worker process reads it from disk and does not compile it again.
-    compiled.__reduce_ex__ = lambda _: function.__qualname__  # type: ignore[method-assign, assignment]
+    compiled.__reduce_ex__ = lambda _: function.__qualname__
     return compiled
 
 
@@ -45,10 +45,10 @@ def callback(result: Any, *arguments: Any) -> Any:
 
 
 @cache
-def pointer(compiled: Callable[..., Any], kind: Any) -> Any:
+def pointer(compiled: Any, kind: Any) -> Any:
     """A kernel with its address looked up, which numba would otherwise do on every call."""
-    compiled.compile(kind.signature.args)  # type: ignore[attr-defined]
-    address = types.CompileResultWAP(compiled.overloads[kind.signature.args])  # type: ignore[attr-defined]
+    compiled.compile(kind.signature.args)
+    address: Any = types.CompileResultWAP(compiled.overloads[kind.signature.args])
     address._numba_type_ = kind
     return address
 

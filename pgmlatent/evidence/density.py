@@ -95,7 +95,7 @@ class CompiledDensity:
         """Bind `loop(kernel, data, prepare, differentiate, prior, ...)`, as `Likelihood` does."""
         prepare, differentiate, prior = self.coordinates
         kind = numba.typeof(prior)
-        helpers = [
+        helpers: list[tuple[Any, Any]] = [
             (prepare, callback(types.float64, kind, VECTOR, VECTOR)),
             (differentiate, callback(types.void, kind, *[VECTOR] * 3, types.float64, VECTOR)),
         ]

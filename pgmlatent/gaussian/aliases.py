@@ -52,7 +52,8 @@ class Aliases:
 
     def doubts(self) -> tuple[str, ...]:
         """Nodes that can trade places make copies of each mode that are not counted here."""
-        structure, twins = self.structure, {}
+        structure = self.structure
+        twins: dict[tuple[bytes, bytes], list[str]] = {}
         fixed = structure.split(structure.fixed)[0]
         for j, node in enumerate(structure.graph.latent):
             if structure.has_edge[:, j].any():

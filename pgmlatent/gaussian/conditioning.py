@@ -90,9 +90,8 @@ def condition(
             checkpoint()
             rows = order[first : min(first + at_once, end)]
             shape = (len(pattern.ordinal), len(parameters), len(rows), 1)
-            uniforms = _sequence(
-                own, np.full(shape[:1] + (1,) * 3, 0.3) if rng is None else rng.random(shape)
-            )
+            shifts = np.full((shape[0], 1, 1, 1), 0.3) if rng is None else rng.random(shape)
+            uniforms = _sequence(own, shifts)
             yield Conditioned(rows, *pattern.given(values[rows], uniforms), pattern.covariance)
 
 
@@ -132,14 +131,11 @@ class _Pattern:
         for a, node in enumerate(self.ordinal):
             edges = with_ends(self.parameters.thresholds[structure.nodes[node]])
             centre, codes = centres[..., a, None], values[:, node].astype(int)
+            size, links = self.pivots[:, k + a, None, None], root[:, k + a, k : k + a]
             if a:
-                centre = centre + np.einsum(
-                    "drpb,db->drp", drawn[..., :a], root[:, k + a, k : k + a]
-                )
-            size = self.pivots[:, k + a, None, None]
-            intervals = Intervals(
-                *((edges[:, codes + end, None] - centre) / size for end in (0, 1))
-            )
+                centre = centre + np.einsum("drpb,db->drp", drawn[..., :a], links)
+            lower, upper = ((edges[:, codes + end, None] - centre) / size for end in (0, 1))
+            intervals = Intervals(lower, upper)
             log_weights = log_weights + intervals.log_mass
             if len(self.wanted) or a + 1 < len(self.ordinal):
                 drawn[..., a] = intervals.quantile(uniforms[a])

@@ -141,18 +141,13 @@ class Peak:
 
     def _standard_errors(self) -> Floats:
         """By the delta method, as the intercepts were found from another origin."""
-        learner, structure, (root, is_unknown, _) = (
-            self.learner,
-            self.learner.structure,
-            self._errors,
-        )
+        learner, structure = self.learner, self.learner.structure
+        root, is_unknown, _ = self._errors
         free, units = self.flat[structure.free_places], self.surface.information.units
         jacobian = np.eye(len(free))
         for a in range(structure.n_coefficients):
             shift = 1e-4 * units[a] * (np.arange(len(free)) == a)
-            above, below = learner.restored(
-                structure.spread(np.array([free + shift, free - shift]))
-            )
+            above, below = learner.restored(structure.spread(free + np.outer([1, -1], shift)))
             jacobian[:, a] = (above - below)[structure.free_places] / (2 * shift[a])
         errors = np.linalg.norm(jacobian @ root, axis=1)
         errors[abs(jacobian * units / units[:, None]) @ is_unknown > 1e-6] = np.nan

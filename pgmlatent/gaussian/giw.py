@@ -102,7 +102,8 @@ class CovarianceLaw:
         p, earlier = len(self), np.tril(self.spouses)
         n, later = min(n, _VALUES_AT_ONCE // p**2 + 1), earlier.sum(axis=0)
         gammas, normals = self._noise(rng, n, self._sequential_shapes, earlier)
-        totals, terms, state = np.zeros((n, 2, p, p)), np.empty((n, p, 2)), np.empty((2, p, p))
+        totals, terms = np.zeros((n, 2, p, p)), np.empty((n, p, 2))
+        state = np.empty((p, p)), np.empty((p, p))
         draw_rows(*state, self.scale, earlier, True, gammas, normals, totals, terms)
         shapes, log_halves = self._sequential_shapes, np.log(terms[..., 1] / 2)
         logs = gammaln(shapes) - terms[..., 0] / 2 - (shapes + later) * log_halves

@@ -54,7 +54,7 @@ class Learner:
         fixed = structure.split(structure.fixed)[0]
         for j in structure.order[::-1]:
             if j < structure.n_latent and len(children := np.flatnonzero(structure.has_edge[:, j])):
-                child = min(children, key=lambda i, j=j: (not fixed[i, j], i < structure.n_latent))
+                *_, child = min((not fixed[i, j], i < structure.n_latent, i) for i in children)
                 columns[j], effects[j] = columns[child], fixed[child, j] * effects[child]
         return columns, effects
 

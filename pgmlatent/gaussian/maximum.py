@@ -92,7 +92,8 @@ class Surface:
         n = self.learner.cases.n_rows
         weight = stiffness = min(0.1, n / 100)
         pairs: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
-        ridge, history, converged = 1e-3, [], False
+        history: list[float] = []
+        ridge, converged = 1e-3, False
         while len(history) < max_iter and here.least_variance > SINGULAR:
             checkpoint()
             slope = here.gradient + weight * here.barrier_gradient

@@ -50,9 +50,8 @@ def saturated(learner: Learner) -> Saturated:
     found = climb_by(step, np.eye(k, width).ravel(), max_iter=DEFAULT_MAX_ITER, tol=_TOL)
     is_bounded = np.linalg.norm(found.point.reshape(k, width)[:, :k], 2) ** -2 > _SINGULAR
     seen = ~patterns.is_blank
-    value = found.objective - patterns.counts @ seen @ np.log(sizes[:k])
+    value = found.objective - float(patterns.counts @ seen @ np.log(sizes[:k]))
     # Two columns that are never seen together have no covariance to learn.
-    n_parameters = np.triu(seen.T @ seen).sum() + k * np.linalg.matrix_rank(
-        patterns.rows[:, inputs]
-    )
+    n_parameters = np.triu(seen.T @ seen).sum()
+    n_parameters += k * np.linalg.matrix_rank(patterns.rows[:, inputs])
     return Saturated(value if is_bounded and found.converged else math.nan, int(n_parameters))

@@ -130,12 +130,9 @@ class GaussianScorer:
             model = gaussian.network_model(self.learner, views=False)
             score = smc.stock_smc(model_density.ModelDensity(model), self.settings)
         logs = self._mode.normal.log_weights(density, self._rng("check"), 1000)
-        bound = (
-            float(logs.mean() - 4 * logs.std() / math.sqrt(len(logs)))
-            if logs.min() > -1e100
-            else -math.inf
-        )
-        return self._finished(above_bound(score, bound))
+        if logs.min() > -1e100:
+            score = above_bound(score, float(logs.mean() - 4 * logs.std() / math.sqrt(len(logs))))
+        return self._finished(score)
 
     def _bridge(self) -> Score:
         learner, settings, copies = self.learner, self.settings, self._aliases.copies
@@ -154,7 +151,9 @@ class GaussianScorer:
         if learner.structure.ordinal:
             density = ProbitDensity(learner, self._constant.value)
             draws = sample(2000) if settings.posterior is None else self._given_draws()
-            density, shift, error = density.calibrated(np.vstack(draws), self._rng("particles"))
+            density, shift, error = density.calibrated(
+                np.concatenate(draws), self._rng("particles")
+            )
             score = Bridge(density, copies).from_draws(draws, settings)
             error = math.hypot(score.std_error, error)
             score = replace(score, value=score.value + shift, std_error=error)

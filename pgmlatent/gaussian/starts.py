@@ -9,6 +9,7 @@ from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.core.restarts import random_starts
 from pgmlatent.gaussian.learner import Learner
+from pgmlatent.gaussian.structure import FIXED
 
 _REPAIRS = 1500
 
@@ -25,7 +26,7 @@ class Starts:
 
     @cached_property
     def usual(self) -> Floats:
-        return self.valid(self._standard * self.learner.units)
+        return self._centred(self.valid(self._standard * self.learner.units))
 
     def random(self, rng: np.random.Generator) -> Floats:
         """Loadings keep their signs, as the way from one sign to the other is through infinity."""
@@ -36,7 +37,7 @@ class Starts:
         paths += rng.normal(0, 0.3, paths.shape)
         covariance += rng.normal(0, 0.15, covariance.shape)
         np.fill_diagonal(covariance, abs(np.diag(covariance)))
-        return self.valid(flat * self.learner.units)
+        return self._centred(self.valid(flat * self.learner.units))
 
     def valid(self, flat: Floats) -> Floats:
         """The nearest with the graph's fixed values, and a positive definite error covariance.
@@ -66,6 +67,20 @@ class Starts:
             "they are. Change or free one of them."
         )
 
+    def _centred(self, flat: Floats) -> Floats:
+        """With the free intercepts that come nearest to giving each column its mean."""
+        learner, structure = self.learner, self.learner.structure
+        p, hidden = structure.p, structure.n_latent
+        sources, means = structure.split(structure.source)[0][:, -1], learner.offsets
+        members = sources[:, None] == np.unique(sources[sources != FIXED])
+        effects = structure.reduced(flat)[0][hidden:] / learner.sizes[hidden:p, None]
+        misses = (means / learner.sizes)[hidden:p] - effects[:, p:] @ np.append(means[p:-1], 1)
+        moves = members * (learner.sizes[:p] @ members / members.sum(axis=0))
+        structure.split(flat)[0][:, -1] += (
+            moves @ np.linalg.lstsq(effects[:, :p] @ moves, misses)[0]
+        )
+        return structure.spread(structure.averaged(flat))
+
     @cached_property
     def _standard(self) -> Floats:
         learner, structure = self.learner, self.learner.structure
@@ -79,7 +94,6 @@ class Starts:
         coefficients[:hidden, :-1] = related[:hidden, :-1] / 2
         coefficients[hidden:, :hidden] = 1.4 * related[hidden:p, :hidden]
         coefficients /= n_parents
-        coefficients[hidden:, -1] = (learner.offsets / learner.sizes)[hidden:p]
         covariance[:hidden, :hidden] = related[:hidden, :hidden] / 3
         is_explained = structure.has_edge[:, :hidden].any(axis=1) | (np.arange(p) < hidden)
         np.fill_diagonal(covariance, np.where(is_explained, 0.5, 1.0))

@@ -76,7 +76,7 @@ class Structure:
             flat[..., cut:].reshape(*lead, self.p, self.p),
         )
 
-    def joined(self, coefficients: Floats, covariance: Floats) -> Floats:
+    def joined(self, coefficients: Any, covariance: Any) -> Any:
         lead = covariance.shape[:-2]
         return np.concatenate([own.reshape(*lead, -1) for own in (coefficients, covariance)], -1)
 

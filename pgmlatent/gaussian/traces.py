@@ -73,9 +73,8 @@ def labelled_draws(parameters: Parameters, chains: int) -> "xr.Dataset":
 def read_draws(structure: Structure, trace: Any) -> tuple[Parameters, Mapping[str, Any]]:
     """With the labels of its chains and draws. A node that is set by `do` keeps its setting."""
     group, coords = posterior_of(trace), coordinates(structure)
-    names = [name for name in DIMS if name != "parameters"] + ["thresholds"] * bool(
-        structure.ordinal
-    )
+    names = [name for name in DIMS if name != "parameters"]
+    names += ["thresholds"] * bool(structure.ordinal)
     for name in names:
         if name not in getattr(group, "data_vars", ()) or {*STEPS} - {*group[name].dims}:
             raise SpecError(
@@ -107,17 +106,15 @@ def read_draws(structure: Structure, trace: Any) -> tuple[Parameters, Mapping[st
 
 def _thresholds(structure: Structure, group: Any) -> tuple[dict[str, Floats], dict[str, Any]]:
     thresholds, states = {}, {}
-    if "thresholds" in group.data_vars and {*group["threshold_node"].values} != {
-        *structure.ordinal
-    }:
+    nodes = group["threshold_node"].values if "thresholds" in group.data_vars else ()
+    if {*nodes} != {*structure.ordinal}:
         raise SpecError("The posterior's ordinal nodes are not this model's.")
     for node in structure.ordinal:
-        own = group["thresholds"].isel(threshold=group["threshold_node"].values == node)
+        own = group["thresholds"].isel(threshold=nodes == node)
         thresholds[node] = own.transpose(*STEPS, ...).values.reshape(-1, own.sizes["threshold"])
         states[node] = tuple(map(str, [own["state_below"].values[0], *own["state_above"].values]))
         declared = structure.graph.attributes[node].get("states")
-        if isinstance(declared, tuple) and find_states(declared, states[node]) != [
-            *range(len(states[node]))
-        ]:
+        in_order = list(range(len(states[node])))
+        if isinstance(declared, tuple) and find_states(declared, states[node]) != in_order:
             raise SpecError(f"The posterior's states of {node!r} are not this model's.")
     return thresholds, states

@@ -67,9 +67,7 @@ class Variational:
         structure = self.learner.structure
         self.learner.require_continuous("The variational bound")
         self.learner.require_unknowns()
-        if exact := [
-            n for n, own in zip(structure.nodes, structure.has_error, strict=True) if not own
-        ]:
+        if exact := [structure.nodes[i] for i in np.flatnonzero(~structure.has_error)]:
             raise SpecError(
                 f"The variational bound needs an error in every node, and {listed(exact)} has its "
                 "variance fixed at zero. Free it, or use another method."
@@ -117,10 +115,8 @@ class Variational:
         self, optimum: Optimum, model_with: Callable[[Floats, Approximation], Any]
     ) -> tuple[VariationalFit[Any], tuple[str, ...]]:
         learner, structure = self.learner, self.learner.structure
-        approximation, bound = (
-            self._pass(optimum.best.point, None).approximation,
-            self.bound(optimum.best.point),
-        )
+        approximation = self._pass(optimum.best.point, None).approximation
+        bound = self.bound(optimum.best.point)
         n = int(np.clip(_MOST_VALUES / len(structure.fixed), 100, _DRAWS))
         draws = approximation.draw(structure, np.random.default_rng(self.seed), n)
         errors = structure.split(draws.mean(axis=0))[1][learner.prior.block]
@@ -152,26 +148,17 @@ class Variational:
 
     def _pass(self, point: Floats, reference: "_Pass | None") -> "_Pass":
         learner, regression, prior = self.learner, self._regression, self.learner.prior
-        structure, n, rows, columns = (
-            learner.structure,
-            learner.cases.n_rows,
-            regression.rows,
-            regression.columns,
-        )
-        p, m = structure.p, structure.m
-        of_scatter, of_precision = np.split(point * self._units, [m * m])
-        scatter, precision = (
-            r @ r.T for r in (of_scatter.reshape(m, m), of_precision.reshape(p, p))
-        )
+        structure, n = learner.structure, learner.cases.n_rows
+        p, m, rows, columns = structure.p, structure.m, regression.rows, regression.columns
+        first, second = np.split(point * self._units, [m * m])
+        scatter, precision = (r @ r.T for r in (first.reshape(m, m), second.reshape(p, p)))
 
         inverse, pull = coefficient_law(regression, precision, scatter)
         covariance, flat = np.linalg.inv(inverse), structure.fixed.copy()
         mean = covariance @ pull
         structure.split(flat)[0][rows, columns] = mean[regression.sources]
-        residuals, spread = (
-            structure.residuals(flat),
-            covariance[np.ix_(*[regression.sources] * 2)],
-        )
+        residuals = structure.residuals(flat)
+        spread = covariance[np.ix_(regression.sources, regression.sources)]
         divergence = ((np.diag(covariance) + mean**2) / prior.deviations**2 - 1).sum() / 2
         divergence += np.log(prior.deviations * np.diag(np.linalg.cholesky(inverse))).sum()
 
@@ -184,13 +171,12 @@ class Variational:
         law = prior.law.updated(n, (squares + squares.T)[prior.block] / 2)
         variances = np.diag(structure.split(structure.fixed)[1])
         rest, is_fixed = entropy - divergence - n * p * math.log(2 * math.pi) / 2, variances > 0
-        rest -= (
-            n * np.log(variances[is_fixed]) + np.diag(squares)[is_fixed] / variances[is_fixed]
-        ).sum() / 2
+        fixed = variances[is_fixed]
+        rest -= (n * np.log(fixed) + np.diag(squares)[is_fixed] / fixed).sum() / 2
         precision = np.diag(1 / np.where(is_fixed, variances, 1))
         precision[prior.block] = (slope := self._slopes.at(law)).precision
         change = 0.0 if reference is None else reference.change + slope.rise_from(reference.slope)
-        origin = learner.origin.centres, learner.origin.floats * 1.0
+        origin = learner.origin.centres, learner.origin.floats.astype(float)
         approximation = Approximation(mean, covariance, prior.nodes, law.powers, law.scale, *origin)
         return _Pass(self._point(scatter, precision), rest, change, slope, approximation)
 

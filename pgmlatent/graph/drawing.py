@@ -117,7 +117,7 @@ def _paint(graph: "Graph", ax: Axes, labels: Mapping[Key, str], *, resize: bool)
         if label := labels.get((left, mark, right)):
             taken.append(spot := _roomiest(route, np.array(taken)))
             backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
-            write(*spot, label, size=_LABEL_SIZE * zoom, color=colour, bbox=backing)
+            write(spot[0], spot[1], label, size=_LABEL_SIZE * zoom, color=colour, bbox=backing)
     return ax
 
 

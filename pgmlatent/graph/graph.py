@@ -298,7 +298,7 @@ def with_attributes(graph: Graph, changes: Mapping[Any, Mapping[str, Any]]) -> G
 def require_directed(graph: Graph, family: str) -> None:
     """Refuse undirected edges, and edges into covariates."""
     for a, b in graph.undirected:
-        raise SpecError(f"A {family} network needs a direction for every edge, and for {a} -- {b}.")
+        raise SpecError(f"A {family} network cannot have an undirected edge. Direct {a} -- {b}.")
     for node in graph.covariates:
         if parents := graph.parents(node):
             raise SpecError(

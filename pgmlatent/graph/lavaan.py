@@ -81,7 +81,8 @@ def is_lavaan(text: str) -> bool:
 def read(text: str, ordered: tuple[str, ...]) -> Spec:
     if not isinstance(text, str):
         raise SpecError(f"Expected lavaan's syntax as text; got {type(text).__name__}.")
-    spec, parameters = Spec(), {}
+    spec = Spec()
+    parameters: dict[Any, _Parameter] = {}
     for formula in _formulas(text):
         _read_formula(formula, spec, parameters)
     if not spec.nodes:
@@ -126,7 +127,7 @@ def _formulas(text: str) -> list[Any]:
     text = _blanked(_COMMENT, _unwrapped(text))
     unsupported = "|".join(map(re.escape, _UNSUPPORTED))
     for number, line in enumerate(_blanked(_QUOTED, text).split("\n"), 1):
-        if found := re.search(rf"(?!<-|(?<=-)>)(?:{unsupported})", line):
+        if found := re.search(rf"(?!<-(?![\d.])|(?<=-)>)(?:{unsupported})", line):
             raise SpecError(
                 f"In the lavaan model, line {number}, column {found.start() + 1}: {found[0]!r} is "
                 f"not supported. It is for {_UNSUPPORTED[found[0]]}."

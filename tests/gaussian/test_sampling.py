@@ -1,0 +1,174 @@
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import pgmlatent as pgl
+from pgmlatent.gaussian.conjugate import ConjugateSweep
+from pgmlatent.gaussian.intervals import thresholds_of
+from pgmlatent.gaussian.sampling import Sampler
+from tests.checks import assert_gradient, largest_z
+from tests.gaussian.problems import DEMOCRACY, THREE_FACTORS, blanked, one_factor, table
+
+PRIOR = pgl.GaussianPrior(delta=3, scale=4.0, coefficient_sd=0.7)
+FACTOR = "f [latent]; f -> {a b c d}"
+TWO, THREE = '[ordinal, states="0|1"]', '[ordinal, states="0|1|2"]'
+
+# Each graph, and whether the closed-form sweep moves its parameters.
+JOINT_CASES = {
+    "closed form": ("a -> b [label=s]; c -> d [label=s]; a <-> c <-> b <-> d <-> a", True),
+    "closed form, fixed variance": ("a [variance=2]; a -> b -> c; b <-> c", True),
+    "latent": ("f [latent]; f -> {a b c}; a <-> b", False),
+    "latent without a marker": ("f [latent, variance=1]; f -> {a b}; a -> c", False),
+    "probit": (f"a {THREE}; b {TWO}; a -> c -> b", True),
+    "probit, latent and correlated": (
+        f"f [latent]; a {THREE}; b {TWO}; f -> {{c a}}; a <-> b <-> c",
+        False,
+    ),
+}
+
+
+def joint_changes(graph, is_closed_form, n_runs, stretch=1.0):
+    """Parameters drawn from the prior, with data drawn from them, stay draws from the prior."""
+    net, rng, n_rows = pgl.GaussianNetwork(graph, prior=PRIOR), np.random.default_rng(0), 14
+    structure, changes = net._structure, []
+    shape, hidden = (n_rows, len(structure.manifest)), structure.n_latent
+    start = pd.DataFrame(
+        np.arange(n_rows)[:, None] % 2 + np.zeros(shape), columns=structure.manifest
+    )
+    first = net._learner(start, None)
+    prior, n_gaps = first.prior, [len(own) - 2 for own in first.cases.states.values()]
+    is_blank = np.zeros(shape, dtype=bool)
+    is_blank[:8, 0] = is_blank[6:10, 1] = True
+    for before in prior.draw(rng, n_runs):
+        coefficients, covariance = structure.split(prior.parameters(before))
+        errors = stretch * rng.normal(size=(n_rows, structure.p)) @ np.linalg.cholesky(covariance).T
+        whole = np.linalg.solve(
+            np.eye(structure.p) - coefficients[:, :-1], (errors + coefficients[:, -1]).T
+        )
+        data = pd.DataFrame(whole[hidden:].T, columns=structure.manifest)
+        log_gaps = [np.log(rng.exponential(size=n)) for n in n_gaps]
+        for node, own in zip(structure.ordinal, log_gaps, strict=True):
+            data[node] = np.searchsorted(thresholds_of(own), data[node])
+        scale = None if is_closed_form else 0.2 * np.eye(prior.size)
+        sampler = Sampler(net._learner(data.mask(is_blank), None), scale, 0, 0.9)
+        assert isinstance(sampler.mover, ConjugateSweep) == is_closed_form
+        if responses := sampler.responses:
+            responses.cases.values[:, hidden:-1] = np.where(is_blank, np.nan, whole[hidden:].T)
+            responses.refresh()
+            for item, own in zip(responses.items.values(), log_gaps, strict=True):
+                item.thresholds = thresholds_of(own)
+        ends = sampler.record(before), sampler.record(sampler.sweep(before, rng, 3))
+        changes.append(np.subtract(*([*own, *own[:-1] ** 2] for own in ends)))
+    return np.array(changes)
+
+
+@pytest.mark.parametrize("name", JOINT_CASES)
+def test_a_sweep_keeps_the_joint_distribution(name):
+    changes = joint_changes(*JOINT_CASES[name], n_runs=2000)
+    assert changes.std(axis=0).min() > 0.02
+    assert largest_z(changes) < 4
+
+
+@pytest.mark.parametrize("name", ["closed form", "latent", "probit"])
+def test_that_check_notices_a_wrong_model(name):
+    assert largest_z(joint_changes(*JOINT_CASES[name], n_runs=600, stretch=1.25)) > 4
+
+
+@pytest.mark.parametrize("name", JOINT_CASES)
+def test_the_posterior_density_has_the_right_gradient(name):
+    net = pgl.GaussianNetwork(JOINT_CASES[name][0])
+    data = blanked(one_factor(30), 0.2)
+    data = data.assign(**{node: np.arange(30) % 2 for node in net._structure.ordinal})
+    learner = net._learner(data, None)
+    density = Sampler(learner, np.eye(learner.prior.size), 0, 0.9).density
+    point = np.random.default_rng(0).normal(0, 0.3, density.size)
+
+    def value(own):
+        found = density.evaluate(own[None], 0.7)
+        return (found.log_prior + 0.7 * found.log_likelihood).item()
+
+    assert_gradient(value, point, density.evaluate(point[None], 0.7).gradient[0])
+
+
+@pytest.mark.parametrize("graph", [FACTOR + "; a <-> b", "a -> b -> c; b <-> d <-> c"])
+def test_gibbs_agrees_with_nuts(graph):
+    net, data = pgl.GaussianNetwork(graph), blanked(one_factor(100), 0.2)
+    first, second = (
+        az.summary(net.sample(data, method=method, random_seed=0), ["parameters"], round_to="none")
+        for method in ("gibbs", "nuts")
+    )
+    for figure in ("mean", "sd"):
+        errors = np.hypot(first[f"mcse_{figure}"], second[f"mcse_{figure}"])
+        assert (abs(first[figure] - second[figure]) < 4 * errors).all()
+
+
+@pytest.mark.parametrize(
+    ("graph", "name"), [(DEMOCRACY, "political_democracy"), (THREE_FACTORS, "holzinger_swineford")]
+)
+def test_the_default_prior_is_weak(graph, name, reference):
+    """The maximum likelihood fit is lavaan's, as another test shows."""
+    net, data = pgl.GaussianNetwork(graph), table(reference, name)
+    drawn = net.sample(data, random_seed=0).posterior["parameters"]
+    means = drawn.mean(["chain", "draw"]).to_series().filter(like=" -> ")
+    fitted = net.fit(data, random_seed=0).parameters.loc[means.index]
+    assert len(means) >= 6
+    assert (abs(means - fitted.estimate) < fitted.std_error).all()
+
+
+def test_an_edge_changes_no_other_nodes_prior():
+    data = one_factor()
+    laws = []
+    for graph in ("a -> d; b; c", "a -> d; b <-> c"):
+        learner = pgl.GaussianNetwork(graph)._learner(data, None)
+        laws.append(learner.prior.law.among(np.flatnonzero(learner.prior.nodes < 2)))
+    np.testing.assert_equal(laws[0].powers, laws[1].powers)
+    np.testing.assert_equal(laws[0].scale, laws[1].scale)
+
+
+def test_arviz_reads_the_trace(tmp_path):
+    net = pgl.GaussianNetwork('"a/b" [covariate]; "a/b" -> f; f [latent]; f -> {b c chain}')
+    data = blanked(one_factor(60), 0.1).assign(a=one_factor(60).a, n=[1, 2] * 30)
+    data = data.rename(columns={"a": "a/b", "d": "chain"})
+    trace = net.sample(
+        data, weights="n", prior_predictive=True, posterior_predictive=True, random_seed=0
+    )
+    assert trace.posterior["coefficients"].dims == ("chain", "draw", "child", "parent")
+    assert (trace.posterior["coefficients"].sel(child="b", parent="f") == 1).all()
+    assert trace.posterior_predictive["chain_"].shape == (4, 1000, 90)
+    assert trace.prior_predictive["b"].shape == (1, 1000, 90)
+    assert az.summary(trace, ["parameters"], round_to="none").r_hat.max() < 1.02
+    assert 0 < az.loo(trace).p < 25
+    trace.to_netcdf(tmp_path / "trace.nc")
+    with xr.open_datatree(tmp_path / "trace.nc") as loaded:
+        assert net.predict(data, "f", posterior=loaded).equals(
+            net.predict(data, "f", posterior=trace)
+        )
+
+
+def test_a_seed_gives_the_same_draws_on_any_number_of_cores():
+    net, data = pgl.GaussianNetwork(FACTOR), one_factor()
+    one, two = (net.sample(data, draws=300, cores=n, random_seed=1) for n in (1, 2))
+    xr.testing.assert_equal(one.posterior.dataset, two.posterior.dataset)
+
+
+def test_a_free_sign_is_settled_by_the_first_loading():
+    net = pgl.GaussianNetwork("f [latent, variance=1]; f -> {d a b c}")
+    loadings = net.sample(one_factor(), random_seed=0).posterior["coefficients"].sel(parent="f")
+    assert (loadings.sel(child="d") > 0).all()
+    assert (loadings.sel(child=["a", "b", "c"]) < 0).all()
+
+
+@pytest.mark.parametrize(
+    ("graph", "named"),
+    [
+        ("a <-> b [covariance=0.1]", "a <-> b"),
+        ("a [variance=1]; a <-> b", r"variance\(a\)"),
+        ("a [variance_label=v]; b [variance_label=v]", r"variance\(b\)"),
+    ],
+)
+@pytest.mark.parametrize("verb", ["sample", "evidence", "fit_variational", "to_pymc"])
+def test_what_the_prior_cannot_hold_is_refused_by_name(graph, named, verb):
+    with pytest.raises(pgl.SpecError, match=f"{named}.*cannot be fixed or shared"):
+        getattr(pgl.GaussianNetwork(graph), verb)(one_factor())

@@ -1,0 +1,72 @@
+import pytest
+
+import pgmlatent as pgl
+
+FACTOR = "f [latent]; f -> a [beta=1]; f -> {b c}"
+
+
+@pytest.mark.parametrize(
+    ("text", "meaning"),
+    [
+        ("f =~ a + b + c", FACTOR),
+        ("f =~ a +\n  b # a comment with := in it\n + c ! another", FACTOR),
+        ("f = ~ a; f =~ b + start(2)*c", FACTOR),
+        ("# From a script\nmodel <- '\n f =~ a + b + c # three\n'\n", FACTOR),
+        ("f =~ NA*a + b; f ~~ 1*f", "f [latent, variance=1]; f -> a [beta=free]; f -> b"),
+        ("f =~ a + l*b + l*c", "f [latent]; f -> a [beta=1]; f -> {b c} [label=l]"),
+        ("f =~ -1*a + 2e-1*b", "f [latent]; f -> a [beta=-1]; f -> b [beta=0.2]"),
+        ("f =~ a", "f [latent]; f -> a [beta=1]; a [variance=0]"),
+        ("y ~ x1 + x2", "x1 [covariate]; x2 [covariate]; {x1 x2} -> y"),
+        ("y + z ~ x", "x [covariate]; x -> {y z}; y <-> z"),
+        ("y + z ~ x; y ~~ 0*z", "x [covariate]; x -> {y z}"),
+        ("y ~ m; m ~ x", "x [covariate]; x -> m -> y"),
+        ("a ~~ 0.3*b; a ~ 2*1", "a [intercept=2]; a <-> b [covariance=0.3]"),
+        ("f =~ a + b + c; f ~ 1; a ~ 0", FACTOR + "; f [intercept=free]; a [intercept=0]"),
+        (
+            "f =~ a + b + c; g =~ d + é.1",
+            FACTOR + "; g [latent]; g -> d [beta=1]; g -> é.1; f <-> g",
+        ),
+    ],
+)
+def test_a_model_is_read_with_the_defaults_of_sem(text, meaning):
+    graph = pgl.Graph.from_lavaan(text)
+    assert graph == pgl.Graph.parse(meaning) == pgl.Graph.parse(str(graph))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("y ~ a*x\nd := 2*a", "line 2, column 3.*defined parameters"),
+        ("y ~ a*x + b*z; a == b", "equality"),
+        ("y ~ a*x; a > 0", "inequality"),
+        ("y ~ a*x; a <-1", "inequality"),
+        ("f <~ a + b", "composites"),
+        ("a | t1", "thresholds"),
+        ("a ~*~ a", "scaling"),
+        ("y ~ x:z", "interactions"),
+        ("f =~ c(1, 2)*a", "several groups"),
+        ("f =~ a + lower(0)*b", "lower"),
+        ('efa("e")*f =~ a + b', "exploratory"),
+        ("f =~ a + equal('f=~z')*b", "no parameter"),
+        ("f =~ 1*a; f =~ 2*a", "second value"),
+        ("f =~ a +", "line 1"),
+        ("a ~ b; b ~ a", "cycle"),
+        ("# nothing", "no formula"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name(text, cause):
+    with pytest.raises(pgl.SpecError, match=cause):
+        pgl.Graph.from_lavaan(text)
+
+
+def test_ordered_marks_ordinal_nodes():
+    found = pgl.Graph.from_lavaan("f =~ a + b + c", ordered=["b"])
+    assert found == pgl.Graph.parse(FACTOR + "; b [ordinal]")
+    with pytest.raises(pgl.SpecError, match="'z'"):
+        pgl.Graph.from_lavaan("f =~ a + b + c", ordered="z")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_is_read_as_people_save_it(encoding, tmp_path):
+    (tmp_path / "model.R").write_bytes("# Modèle\r\nf =~ a + b + c\r\n".encode(encoding))
+    assert pgl.read_graph(tmp_path / "model.R") == pgl.Graph.parse(FACTOR)
