@@ -1,6 +1,6 @@
 """Speed beside PyMC's SMC: uv run --group benchmark python benchmarks/evidence.py"""
 
-from timing import describe_machine, verdict  # isort: skip
+from timing import cpu_seconds, describe_machine, verdict  # isort: skip
 
 import logging
 import os
@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 
 import numpy as np
 import pymc as pm
@@ -19,12 +18,6 @@ import pgmlatent as pgl
 from tests.discrete.problems import annealed_problem
 
 SEEDS = {"ais": 30, "smc": 4}
-
-
-def cpu_seconds[T](work: Callable[[], T]) -> tuple[float, T]:
-    start = time.process_time()
-    result = work()
-    return time.process_time() - start, result
 
 
 def against_stock_smc() -> None:

@@ -14,6 +14,12 @@ warnings.simplefilter("ignore")
 ROOT = Path(__file__).parents[1]
 
 
+def cpu_seconds[T](work: Callable[[], T]) -> tuple[float, T]:
+    start = time.process_time()
+    result = work()
+    return time.process_time() - start, result
+
+
 def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
     times = []
     for _ in range(repeats):

@@ -10,10 +10,9 @@ from typer import Argument, Option
 from pgmlatent.cli import inputs, options, outputs
 from pgmlatent.core.errors import SpecError
 from pgmlatent.core.restarts import DEFAULT_MAX_ITER
-from pgmlatent.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
-from pgmlatent.discrete.network import DiscreteNetwork
 from pgmlatent.evidence import comparing
 from pgmlatent.evidence.scoring import Settings
+from pgmlatent.gaussian.network import GaussianNetwork
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -36,21 +35,26 @@ def fit(
     *,
     models: options.Models = None,
     classes: options.Classes = None,
+    family: options.Family = None,
     estimate: Annotated[str, Option(help="ml, or map for the posterior mode.")] = "ml",
-    concentration: options.Strength = 1.0,
+    concentration: options.Strength = None,
     restarts: options.Restarts = None,
     max_iter: options.MaxIter = DEFAULT_MAX_ITER,
-    max_tree_size: options.TreeSize = DEFAULT_MAX_TREE_SIZE,
+    max_tree_size: options.TreeSize = None,
     seed: options.Seed = None,
     as_json: options.Json = False,
     out: Annotated[Path | None, options.out_option(outputs.FIT_SUFFIXES)] = None,
 ) -> None:
-    """Fit one model by EM."""
-    outputs.check_destination(out, outputs.FIT_SUFFIXES, [table.path, *(models or ())])
-    graph, *others = inputs.named_graphs(table, models, classes).values()
+    """Fit one model."""
+    network, *others = inputs.named_networks(
+        table, models, classes, family, concentration=concentration, max_tree_size=max_tree_size
+    ).values()
     if others:
         raise SpecError("fit takes one model. Rank several with compare.")
-    result = DiscreteNetwork(graph, concentration=concentration, max_tree_size=max_tree_size).fit(
+    is_gaussian = isinstance(network, GaussianNetwork)
+    suffixes = outputs.GAUSSIAN_FIT_SUFFIXES if is_gaussian else outputs.FIT_SUFFIXES
+    outputs.check_destination(out, suffixes, [table.path, *(models or ())])
+    result = network.fit(
         table.data,
         weights=table.weights,
         estimate=estimate,
@@ -68,6 +72,7 @@ def compare(
     *,
     models: options.Models = None,
     classes: options.Classes = None,
+    family: options.Family = None,
     methods: Annotated[str | None, Option(help="The scores to compute, such as bic,vb.")] = None,
     target_error: Annotated[
         float, Option(help="The standard error to reach.")
@@ -78,20 +83,19 @@ def compare(
     shortlist: Annotated[
         int, Option(help="How many models to anneal.")
     ] = comparing.DEFAULT_SHORTLIST,
-    concentration: options.Strength = 1.0,
+    concentration: options.Strength = None,
     restarts: options.Restarts = None,
     max_iter: options.MaxIter = DEFAULT_MAX_ITER,
-    max_tree_size: options.TreeSize = DEFAULT_MAX_TREE_SIZE,
+    max_tree_size: options.TreeSize = None,
     seed: options.Seed = None,
     as_json: options.Json = False,
     out: Annotated[Path | None, options.out_option(outputs.COMPARE_SUFFIXES)] = None,
 ) -> None:
     """Rank models by their evidence. Repeat --model for each."""
     outputs.check_destination(out, outputs.COMPARE_SUFFIXES, [table.path, *(models or ())])
-    networks = {
-        name: DiscreteNetwork(graph, concentration=concentration, max_tree_size=max_tree_size)
-        for name, graph in inputs.named_graphs(table, models, classes).items()
-    }
+    networks = inputs.named_networks(
+        table, models, classes, family, concentration=concentration, max_tree_size=max_tree_size
+    )
     result = comparing.compare(
         networks,
         table.data,
@@ -112,16 +116,16 @@ def query(
     model: Annotated[Path, Argument(help="A saved fit (.nc), or a BIF, XMLBIF or Hugin file.")],
     nodes: Annotated[list[str], Argument(help="The nodes to ask about.")],
     *,
-    given: Annotated[options.Words, Option(help="NODE=STATE, seen. Repeat it for more.")] = None,
-    do: Annotated[options.Words, Option(help="NODE=STATE, set by intervention.")] = None,
-    max_tree_size: options.TreeSize = DEFAULT_MAX_TREE_SIZE,
+    given: Annotated[options.Words, Option(help="NODE=VALUE, seen. Repeat it for more.")] = None,
+    do: Annotated[options.Words, Option(help="NODE=VALUE, set by intervention.")] = None,
+    max_tree_size: options.TreeSize = None,
     as_json: options.Json = False,
     out: Annotated[Path | None, options.out_option(outputs.QUERY_SUFFIXES)] = None,
 ) -> None:
     """Print the joint distribution of some nodes, given others."""
     outputs.check_destination(out, outputs.QUERY_SUFFIXES, [model])
-    source = inputs.fitted_network(model)
-    network = DiscreteNetwork(source.graph, tables=source.tables, max_tree_size=max_tree_size)
-    seen, forced = inputs.assignments(given, network), inputs.assignments(do, network)
+    network = inputs.queried_network(model, max_tree_size=max_tree_size)
+    seen, forced = (inputs.assignments(words, network) for words in (given, do))
     answer = network.do(forced).query(nodes, seen)
-    outputs.of_query(answer, seen, forced).deliver(as_json, out)
+    form = outputs.of_moments if isinstance(network, GaussianNetwork) else outputs.of_probabilities
+    form(answer, seen, forced).deliver(as_json, out)

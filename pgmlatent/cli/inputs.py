@@ -3,53 +3,107 @@
 import os
 import re
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from pgmlatent.cli.options import Table, Words
 from pgmlatent.core.errors import LimitError, SpecError, listed, warn
 from pgmlatent.discrete.network import DiscreteNetwork, latent_class
+from pgmlatent.gaussian.cases import number
+from pgmlatent.gaussian.network import GaussianNetwork
 from pgmlatent.graph import Graph
+from pgmlatent.graph.graph import in_either_syntax
+from pgmlatent.graph.lavaan import is_lavaan
 from pgmlatent.io.fits import load
 from pgmlatent.io.networks import READERS, read_graph, read_network
+from pgmlatent.io.text import read_text
+
+type Network = DiscreteNetwork | GaussianNetwork
 
 _MOST_CLASSES = 200
 _COUNT_NAMES = {"count", "counts", "freq", "frequency", "weight", "weights"}
+_DOT_SUFFIXES = (".dot", ".gv")
+_GRAPH_SUFFIXES = (".txt", ".dag", ".lav", ".lavaan", ".r", *_DOT_SUFFIXES)
 
 
-def named_graphs(table: Table, models: Words, classes: str | None) -> dict[str, Graph]:
-    _, data, weights = table
-    graphs = {}
-    if classes is not None:
-        items = [name for name in data.columns if name != weights]
-        if weights is None and (counts := [n for n in items if n.lower() in _COUNT_NAMES]):
-            warn(f"Column {listed(counts)} is taken as an item. If it has counts, pass --weights.")
-        for count in _class_counts(classes):
-            name = f"{count} class" + "es" * (count > 1)
-            graphs[name] = latent_class(items, count, name=_free_name(data)).graph
-    graphs.update({" ".join(model.split()): _graph(model) for model in models or ()})
-    if not graphs:
+class _Source(NamedTuple):
+    """A graph, and whether the way it was given implies Gaussian nodes."""
+
+    graph: Graph
+    is_gaussian: bool = False
+    has_intercepts: bool = True
+
+
+def named_networks(
+    table: Table, models: Words, classes: str | None, family: str | None, **discrete: Any
+) -> dict[str, Network]:
+    """`discrete` has the options of a `DiscreteNetwork`, with None for those not given."""
+    sources = {} if classes is None else _latent_classes(table, classes)
+    sources.update({" ".join(model.split()): _source(model) for model in models or ()})
+    if not sources:
         raise SpecError("Name a model with --model or --classes.")
-    return graphs
+    if family is None and any(source.is_gaussian for source in sources.values()):
+        family = "gaussian"
+    if family != "gaussian":
+        return {
+            name: DiscreteNetwork(own.graph, **_given(discrete)) for name, own in sources.items()
+        }
+    _refuse_for_gaussian(classes=classes, **discrete)
+    return {
+        name: GaussianNetwork(own.graph, intercepts=own.has_intercepts)
+        for name, own in sources.items()
+    }
 
 
-def fitted_network(path: Path) -> DiscreteNetwork:
+def queried_network(path: Path, **discrete: Any) -> Network:
+    network = _fitted_network(path)
+    if isinstance(network, GaussianNetwork):
+        _refuse_for_gaussian(**discrete)
+        return network
+    return DiscreteNetwork(network.graph, tables=network.tables, **_given(discrete))
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _refuse_for_gaussian(**discrete: Any) -> None:
+    for name in _given(discrete):
+        raise SpecError(f"--{name.replace('_', '-')} is for discrete models, not Gaussian ones.")
+
+
+def _latent_classes(table: Table, classes: str) -> dict[str, _Source]:
+    _, data, weights = table
+    items = [name for name in data.columns if name != weights]
+    if weights is None and (counts := [n for n in items if n.lower() in _COUNT_NAMES]):
+        warn(f"Column {listed(counts)} is taken as an item. If it has counts, pass --weights.")
+    return {
+        f"{count} class" + "es" * (count > 1): _Source(
+            latent_class(items, count, name=_free_name(data)).graph
+        )
+        for count in _class_counts(classes)
+    }
+
+
+def _fitted_network(path: Path) -> Network:
     return load(path).model if path.suffix.lower() == ".nc" else read_network(path)
 
 
-def assignments(words: Words, network: DiscreteNetwork) -> dict[str, str]:
-    """Read NODE=STATE, where either side may itself contain an equals sign."""
-    states: dict[str, str] = {}
+def assignments(words: Words, network: Network) -> dict[str, Any]:
+    """Read NODE=VALUE, where either side may itself contain an equals sign."""
+    values: dict[str, Any] = {}
     for word in words or ():
         splits = [
             (word[: m.start()].strip(), word[m.end() :].strip()) for m in re.finditer("=", word)
         ]
         if not splits:
-            raise SpecError(f"Write {word!r} as NODE=STATE.")
-        node, state = next((pair for pair in splits if pair[0] in network.states), splits[0])
-        if states.setdefault(node, state) != state:
-            raise SpecError(f"{node!r} is given two different states.")
-    return states
+            raise SpecError(f"Write {word!r} as NODE=VALUE.")
+        node, text = next((pair for pair in splits if pair[0] in network.graph.nodes), splits[0])
+        value = number(node, text) if isinstance(network, GaussianNetwork) else text
+        if values.setdefault(node, value) != value:
+            raise SpecError(f"{node!r} is given two different values.")
+    return values
 
 
 def _class_counts(text: str) -> list[int]:
@@ -71,11 +125,17 @@ def _free_name(data: pd.DataFrame) -> str:
     return name
 
 
-def _graph(model: str) -> Graph:
+def _source(model: str) -> _Source:
     path = Path(model)
-    has_tables = path.suffix.lower() in (".nc", *READERS)
-    looks_like_a_file = has_tables or path.suffix.lower() in (".txt", ".dag", ".dot", ".gv")
+    suffix = path.suffix.lower()
+    has_parameters = suffix in (".nc", *READERS)
+    looks_like_a_file = (has_parameters or suffix in _GRAPH_SUFFIXES) and not {*">~"} & {*model}
     # Path.exists would raise on a graph's text that is too long to be a path.
-    if not os.path.exists(model) and (">" in model or not looks_like_a_file):  # noqa: PTH110
-        return Graph.parse(model)
-    return fitted_network(path).graph if has_tables else read_graph(path)
+    if not os.path.exists(model) and not looks_like_a_file:  # noqa: PTH110
+        return _Source(in_either_syntax(model), is_lavaan(model))
+    if not has_parameters:
+        return _Source(read_graph(path), suffix not in _DOT_SUFFIXES and is_lavaan(read_text(path)))
+    network = _fitted_network(path)
+    if isinstance(network, GaussianNetwork):
+        return _Source(network.graph, True, network._structure.has_intercepts)
+    return _Source(network.graph)

@@ -11,6 +11,7 @@ import pandas as pd
 from typer import Argument, Option
 
 from pgmlatent.core.columns import Columns
+from pgmlatent.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
 from pgmlatent.io.tables import read_table
 
 type Command = Callable[..., None]
@@ -20,10 +21,17 @@ Models = Annotated[
     Words, Option("--model", metavar="GRAPH", help="A graph, or a file that has one.")
 ]
 Classes = Annotated[str | None, Option(help="Latent class models of the columns: 3, 1-4 or 2,5.")]
-Strength = Annotated[float, Option(help="The Dirichlet prior of every table row.")]
-Restarts = Annotated[int | None, Option(help="The number of random starts of EM.")]
-MaxIter = Annotated[int, Option(help="The most passes over the data in one run of EM.")]
-TreeSize = Annotated[int, Option(help="The limit on exact inference, in table entries.")]
+Family = Annotated[
+    Literal["discrete", "gaussian"] | None,
+    Option(help="The kind of node. By default discrete, or gaussian for lavaan's syntax."),
+]
+Strength = Annotated[float | None, Option(help="The Dirichlet prior of table rows.  [default: 1]")]
+Restarts = Annotated[int | None, Option(help="The number of random starts.")]
+MaxIter = Annotated[int, Option(help="The most passes over the data from one start.")]
+TreeSize = Annotated[
+    int | None,
+    Option(help=f"The most table entries in exact inference.  [default: {DEFAULT_MAX_TREE_SIZE}]"),
+]
 Seed = Annotated[int | None, Option(help="Makes the result repeatable.")]
 Json = Annotated[bool, Option("--json", help="Print JSON for programs.")]
 
@@ -88,6 +96,7 @@ def reading_a_table(command: Command) -> Command:
 
 def with_flags(message: str) -> str:
     """A message of the library, with the options spelt as flags."""
+    message = re.sub(r"\ba (Gaussian|Discrete)Network\b", _family_flag, message)
     message = re.sub(
         r"(?<= )(target_error|time_budget|max_iter|max_tree_size)\b",
         lambda found: "--" + found[1].replace("_", "-"),
@@ -99,6 +108,10 @@ def with_flags(message: str) -> str:
         lambda found: f"--{found[1].replace('_', '-')} {found[2] or found[3] or ''}".strip(),
         message,
     )
+
+
+def _family_flag(found: re.Match[str]) -> str:
+    return f"--family {found[1].lower()}"
 
 
 def _column_names(data: pd.DataFrame, words: Words) -> list[str]:

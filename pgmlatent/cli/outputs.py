@@ -1,10 +1,11 @@
 """Results as text, as JSON and as files."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import typer
@@ -13,16 +14,15 @@ from pgmlatent.core.errors import SpecError
 from pgmlatent.core.report import Report
 from pgmlatent.core.results import Fit
 from pgmlatent.evidence.comparison import Comparison
+from pgmlatent.gaussian.fitting import GaussianFit
 from pgmlatent.io.networks import WRITERS, write_network
 from pgmlatent.io.tables import write_csv
 from pgmlatent.io.text import replacing
 
-if TYPE_CHECKING:
-    import xarray as xr
-
 QUERY_SUFFIXES = (".json", ".csv")
 COMPARE_SUFFIXES = (*QUERY_SUFFIXES, ".png", ".svg", ".pdf")
-FIT_SUFFIXES = (".nc", *COMPARE_SUFFIXES, *WRITERS)
+GAUSSIAN_FIT_SUFFIXES = (".nc", *COMPARE_SUFFIXES)
+FIT_SUFFIXES = (*GAUSSIAN_FIT_SUFFIXES, *WRITERS)
 
 
 def check_destination(
@@ -71,6 +71,9 @@ def of_fit(fit: Fit[Any]) -> Output:
     table = fit.parameters.reset_index()
     figures = "log_likelihood n_parameters n_rows bic aic estimate converged n_iter notes"
     record = {name: getattr(fit, name) for name in figures.split()}
+    if isinstance(fit, GaussianFit):
+        test = {n: getattr(fit, n) for n in ("chi_square", "degrees_of_freedom", "p_value")}
+        record |= {name: None if math.isnan(value) else value for name, value in test.items()}
     record |= {"graph": str(fit.model.graph), "parameters": _rows(table)}
     writers = dict.fromkeys(WRITERS, lambda path: write_network(fit.model, path))
     return Output(fit.summary(), record, table, fit.plot, {".nc": fit.save, **writers})
@@ -91,10 +94,8 @@ def of_comparison(comparison: Comparison) -> Output:
     return Output(repr(comparison), record, table, comparison.plot)
 
 
-def of_query(answer: "xr.DataArray", given: Mapping[str, str], do: Mapping[str, str]) -> Output:
+def of_probabilities(answer: Any, given: Mapping[str, str], do: Mapping[str, str]) -> Output:
     nodes, series = list(map(str, answer.dims)), answer.to_series()
-    conditions = [f"{n}={s}" for n, s in given.items()] + [f"do({n}={s})" for n, s in do.items()]
-    title = f"P({', '.join(nodes)}{' | ' * bool(conditions)}{', '.join(conditions)})"
     states = _rows(series.index.to_frame())
     record = {
         "nodes": nodes,
@@ -102,8 +103,28 @@ def of_query(answer: "xr.DataArray", given: Mapping[str, str], do: Mapping[str, 
         "do": do,
         "table": [{"states": s, "probability": p} for s, p in zip(states, series, strict=True)],
     }
-    text = Report.of([title], series.to_frame(), digits=6)
+    text = Report.of([_title(nodes, given, do)], series.to_frame(), digits=6)
     return Output(text, record, series.reset_index(allow_duplicates=True))
+
+
+def of_moments(answer: Any, given: Mapping[str, float], do: Mapping[str, float]) -> Output:
+    nodes, covariance = answer.node.values.tolist(), answer.covariance.to_pandas()
+    record = {
+        "nodes": nodes,
+        "given": given,
+        "do": do,
+        "expectation": answer.expectation.values.tolist(),
+        "covariance": covariance.to_numpy().tolist(),
+    }
+    table = covariance.rename(columns="covariance({})".format).rename_axis(columns=None)
+    table.insert(0, "expectation", record["expectation"])
+    text = Report.of([_title(nodes, given, do)], table, digits=6)
+    return Output(text, record, table.reset_index())
+
+
+def _title(nodes: list[str], given: Mapping[str, Any], do: Mapping[str, Any]) -> str:
+    conditions = [f"{n}={s}" for n, s in given.items()] + [f"do({n}={s})" for n, s in do.items()]
+    return f"P({', '.join(nodes)}{' | ' * bool(conditions)}{', '.join(conditions)})"
 
 
 def _rows(table: pd.DataFrame) -> list[dict[str, Any]]:

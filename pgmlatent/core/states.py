@@ -130,11 +130,15 @@ class DiscreteColumn:
         unrepeated = n_states > _MOST_UNREPEATED and n_states == (self._cells >= 0).sum()
         if unrepeated or n_states > most:
             is_identifier = not is_fractional and (unrepeated or not is_numeric)
+            kind, remedy = (
+                ("an ID", "Leave it out")
+                if is_identifier
+                else ("a continuous measurement", "Bin it with pandas.cut or use a GaussianNetwork")
+            )
             raise DataError(
-                f"Column {self.name!r} has {n_states:,} distinct values, so it looks like "
-                f"{'an ID' if is_identifier else 'a continuous measurement'} and not a discrete "
-                "variable. Leave it out, or bin it with pandas.cut. If those are its states, "
-                f"declare [states={n_states}] or make it a pandas Categorical."
+                f"Column {self.name!r} has {n_states:,} distinct values, so it looks like {kind} "
+                f"and not a discrete variable. {remedy}. If those are its states, declare "
+                f"[states={n_states}] or make it a pandas Categorical."
             )
 
     def filled(self, codes: Integers, states: States) -> pd.Series:

@@ -25,8 +25,8 @@ def checked_graph(graph: Graph) -> Graph:
     for a, b in graph.bidirected:
         raise SpecError(
             f"A discrete network has no bidirected edges, such as {a} <-> {b}. Write the common "
-            f"cause as a latent node (U [latent]; U -> {{{a} {b}}}), or mark the nodes [ordinal] "
-            "in a Gaussian network."
+            f"cause as a latent node (U [latent]; U -> {{{a} {b}}}), or use a GaussianNetwork, "
+            "whose nodes are continuous or [ordinal]."
         )
     require_directed(graph, "discrete")
     if len(graph.nodes) == len(graph.covariates):
@@ -36,7 +36,7 @@ def checked_graph(graph: Graph) -> Graph:
         if found := foreign.intersection(attributes):
             raise SpecError(
                 f"{listed(sorted(found))} on {describe(key)} has no meaning in a discrete "
-                "network. Remove it."
+                "network. Remove it, or use a GaussianNetwork."
             )
     return graph
 

@@ -38,7 +38,8 @@ class Regression(NamedTuple):
     def of(cls, prior: Prior) -> "Regression":
         structure, (places, sources) = prior.structure, prior.chart.entries.T.copy()
         fixed = structure.residuals(structure.fixed)
-        return cls(*np.divmod(places, structure.m), sources, prior.deviations, fixed)
+        rows, columns = np.divmod(places, structure.m)
+        return cls(rows, columns, sources, prior.deviations, fixed)
 
 
 @kernel

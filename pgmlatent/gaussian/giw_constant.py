@@ -40,18 +40,19 @@ class LogConstant(NamedTuple):
 
 def log_constant(law: CovarianceLaw) -> LogConstant:
     """The seed is fixed, so that a density is the same function in every call."""
-    value, errors, parts = 0.0, {}, []
+    value, parts = 0.0, []
+    errors: dict[object, float] = {}
     for nodes in law.districts:
         own = law.among(nodes)
         key = (own.spouses.tobytes(), own.chart.correlation.tobytes(), float(own.powers[0]))
         parts.append(part := _of_district(*key))
-        value += part.value + own.chart.slopes @ np.log(own.chart.roots)
+        value += part.value + float(own.chart.slopes @ np.log(own.chart.roots))
         errors[key] = errors.get(key, 0.0) + part.std_error  # Equal districts share their error.
     method = max(
         ["exact", *(part.method for part in parts)], key=["exact", "importance", "bridge"].index
     )
     doubts = tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts))
-    return LogConstant(float(value), math.hypot(*errors.values()), method, doubts)
+    return LogConstant(value, math.hypot(*errors.values()), method, doubts)
 
 
 @lru_cache(maxsize=256)

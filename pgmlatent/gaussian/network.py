@@ -28,8 +28,8 @@ from pgmlatent.gaussian.prior import GaussianPrior, scale_matrix
 from pgmlatent.gaussian.scorer import GaussianScorer
 from pgmlatent.gaussian.structure import Structure
 from pgmlatent.gaussian.variational import Approximation, Variational
-from pgmlatent.graph import Graph, as_graph
-from pgmlatent.graph.graph import known_nodes
+from pgmlatent.graph import Graph
+from pgmlatent.graph.graph import in_either_syntax, known_nodes
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -44,6 +44,7 @@ class GaussianNetwork:
 
     Errors are normal, and correlated only across bidirected edges. With `intercepts=False`, those
     that the graph does not name are zero. A graph that fixes every value has its parameters.
+    Its text may be in lavaan's syntax too.
 
     >>> net = GaussianNetwork("x [variance=1]; y [variance=1]; x -> y [beta=2]", intercepts=False)
     >>> net.query("x", given={"y": 1}).expectation.values.round(3)
@@ -57,7 +58,7 @@ class GaussianNetwork:
             raise SpecError("intercepts is True or False. Fix one in the graph: a [intercept=2].")
         if not isinstance(prior, GaussianPrior | None):
             raise SpecError(f"prior must be a pgl.GaussianPrior; got {type(prior).__name__}.")
-        self._structure = Structure(specs.checked_graph(as_graph(graph)), bool(intercepts))
+        self._structure = Structure(specs.checked_graph(in_either_syntax(graph)), bool(intercepts))
         self._prior = prior or GaussianPrior.scaled()
         scale_matrix(self._prior.scale, self._structure.as_written)
         self._flat = specs.fixed_parameters(self._structure)

@@ -256,6 +256,12 @@ def as_graph(graph: Graph | str) -> Graph:
     return graph if isinstance(graph, Graph) else Graph(graph)
 
 
+def in_either_syntax(graph: Graph | str) -> Graph:
+    """Text may be dagitty's or lavaan's."""
+    is_lavaan = isinstance(graph, str) and lavaan.is_lavaan(graph)
+    return Graph.from_lavaan(str(graph)) if is_lavaan else as_graph(graph)
+
+
 def known_nodes(graph: Graph, nodes: str | Iterable[str]) -> tuple[str, ...]:
     """One node or several, as a tuple, if the graph has them all."""
     names = as_names(nodes)

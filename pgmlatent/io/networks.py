@@ -9,7 +9,7 @@ from pgmlatent.core.errors import DataError, LimitError, SpecError, listed
 from pgmlatent.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
 from pgmlatent.discrete.network import DiscreteNetwork
 from pgmlatent.graph import Graph
-from pgmlatent.graph.lavaan import is_lavaan
+from pgmlatent.graph.graph import in_either_syntax
 from pgmlatent.io import bif, hugin, xmlbif
 from pgmlatent.io.declarations import assemble
 from pgmlatent.io.text import FilePath, read_text, replacing
@@ -71,14 +71,10 @@ def read_graph(path: FilePath) -> Graph:
         raise SpecError(f"{path} is named as a network file. Use read_network(path).graph.")
     text = _read_lines(path)
     with _naming(path, SpecError):
-        graph = Graph.from_dot(text) if suffix in (".dot", ".gv") else graph_of(text)
+        graph = Graph.from_dot(text) if suffix in (".dot", ".gv") else in_either_syntax(text)
         if not graph.nodes:
             raise SpecError("The graph has no nodes.")
     return graph
-
-
-def graph_of(text: str) -> Graph:
-    return Graph.from_lavaan(text) if is_lavaan(text) else Graph.parse(text)
 
 
 def _read_lines(path: FilePath) -> str:
