@@ -29,7 +29,7 @@ def model(data: pd.DataFrame) -> pm.Model:
     with pm.Model() as built:
         slopes = pm.Normal("slopes", 0, sizes[children] / sizes[parents], initval=np.ones(11))
         shifts = pm.Normal("shifts", 0, 5 * sizes[:k])
-        log_sds = pm.Flat("log_sds", initval=np.log(sizes / 2))
+        log_sds = pm.Flat("log_sds", shape=p, initval=np.log(sizes / 2))
         links = pm.Uniform("links", -1, 1, shape=len(PAIRS))
         correlation = pt.eye(p)[left, right].set(links)[right, left].set(links)
         errors = correlation * pt.exp(log_sds[:, None] + log_sds)

@@ -102,16 +102,16 @@ def gap(own: list[Any], peer: list[np.ndarray]) -> float:
 
 
 def from_a_new_process(needed: dict[str, int]) -> None:
-    """Each sampler gets empty caches, and then a second process that finds them filled."""
+    """Each sampler gets empty caches, and then further processes that find them filled."""
     times: dict[str, list[float]] = {name: [] for name in needed}
     for name, draws in needed.items():
         with tempfile.TemporaryDirectory() as cache:
             folders = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
-            for _ in range(2):
-                start = time.perf_counter()
-                command = [sys.executable, __file__, name, str(draws)]
-                subprocess.run(command, env=os.environ | folders, check=True)
-                times[name].append(time.perf_counter() - start)
+            env, runs = os.environ | folders | {"PYTHONDONTWRITEBYTECODE": ""}, []
+            for _ in range(1 + SEEDS):
+                start, command = time.time(), [sys.executable, __file__, name, str(draws)]
+                runs.append(float(subprocess.check_output(command, env=env)) - start)
+            times[name] = [runs[0], float(np.median(runs[1:]))]
     for caches, own, peer in zip(("empty", "filled"), *times.values(), strict=True):
         print(f"  new process, {caches} caches: pgmlatent {own:.1f} s, nutpie {peer:.1f} s")
         verdict(f"{LEAST_EFFECTIVE} effective draws, times sooner", peer / own, least=5)
@@ -154,6 +154,7 @@ def covariance_sweeps() -> None:
 if __name__ == "__main__":
     if sys.argv[1:]:
         SAMPLERS[sys.argv[1]]()(int(sys.argv[2]), 0)
+        print(time.time())
     else:
         describe_machine()
         from_a_new_process(once_compiled())

@@ -33,6 +33,11 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
     return compiled
 
 
+def inner_kernel[F: Callable[..., Any]](function: F) -> F:
+    """A kernel that only others of its file call, which compiles sooner without its wrappers."""
+    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+
 def interpreted[F: Callable[..., Any]](compiled: F) -> F:
     """The same kernel with its outermost loop in Python, where it can be interrupted."""
     return compiled.py_func  # type: ignore[attr-defined]

@@ -105,7 +105,7 @@ class Predictor:
             own, states = codes[layout.index[node]], layout.states[node]
             if node not in hidden:
                 filled = DiscreteColumn(node, columns.get(node)).filled(own, states)
-                result.isetitem(columns.position(node), filled.array)
+                result.isetitem(columns.position(node), filled)
             else:
                 result[columns.new_name(node)] = pd.Categorical.from_codes(own, states)
         return result

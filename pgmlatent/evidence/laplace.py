@@ -102,8 +102,10 @@ def _curvature(density: Density, point: Floats, scales: Floats) -> tuple[Floats,
 
     The Hessian is by central differences of the gradient, over a thousandth of each of `scales`.
     """
-    shifts = np.diag(1e-3 * scales)
-    above, below = (density.evaluate(point + sign * shifts).gradient for sign in (1, -1))
+    ends = point + np.kron([[1], [-1]], np.diag(1e-3 * scales))
+    # One point at a time, which spares the compilation of a loop.
+    gradients = [density.evaluate(own[None]).gradient[0] for own in ends]
+    above, below = np.split(np.array(gradients), 2)
     hessian = np.nan_to_num((below - above) / (2e-3 * scales[:, None]), posinf=0, neginf=0)
     scales = np.clip(abs(np.diag(hessian)), 1e-100, 1e100) ** -0.5
     values, vectors = np.linalg.eigh((hessian + hessian.T) / 2 * np.outer(scales, scales))

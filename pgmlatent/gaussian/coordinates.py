@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlatent.core.arrays import Flags, Floats, Integers
-from pgmlatent.core.compiled import kernel
+from pgmlatent.core.compiled import inner_kernel, kernel
 
 
 class Chart(NamedTuple):
@@ -114,7 +114,7 @@ def differentiate(
                 in_factor[j, b] -= in_factor[i, j] * factor[i, b]
 
 
-@kernel
+@inner_kernel
 def _factorise(chart: Chart, point: Floats) -> tuple[Floats, Floats]:
     """L, X = inverse(exp(z) L) and the lower half of X U, as (3, f, f); and the diagonal of D."""
     n, f = len(chart.deviations), len(chart.first)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlatent.core.arrays import Flags, Floats, Integers
-from pgmlatent.core.compiled import kernel
+from pgmlatent.core.compiled import inner_kernel, kernel
 
 
 class Patterns(NamedTuple):
@@ -73,7 +73,9 @@ def log_likelihood(data: Summary, parameters: Floats, gradient: Floats) -> float
     scatter = np.zeros((width, width))
     patterns = Patterns(data.rows, data.bounds, data.counts, data.is_blank)
     deviance = complete(patterns, form, parameters[:0], scatter)
-    n = data.counts.sum()
+    n = 0.0
+    for count in data.counts:
+        n += count
     deviance += n * (log_determinant + k * math.log(2 * math.pi))
     for i in range(width):
         for j in range(width):
@@ -114,7 +116,7 @@ def complete(patterns: Patterns, form: Floats, noise: Floats, scatter: Floats) -
     z, standard = np.zeros(size), np.zeros(size)
     total, used = 0.0, 0
     for pattern in range(len(patterns.counts)):
-        count, u = patterns.counts[pattern], 0
+        count, u = patterns.counts[pattern], np.int64(0)
         for i in range(hidden + k):
             if i < hidden or patterns.is_blank[pattern, i - hidden]:
                 unknown[u] = i
@@ -174,7 +176,7 @@ def invert_root(matrix: Floats, n: int) -> float:
     return log_determinant
 
 
-@kernel
+@inner_kernel
 def _product(left: Floats, right: Floats) -> Floats:
     """Quick where `left` is sparse."""
     result = np.zeros((left.shape[0], right.shape[1]))
@@ -187,7 +189,7 @@ def _product(left: Floats, right: Floats) -> Floats:
     return result
 
 
-@kernel
+@inner_kernel
 def _transposed(matrix: Floats) -> Floats:
     result = np.zeros((matrix.shape[1], matrix.shape[0]))
     for i in range(matrix.shape[0]):

@@ -107,7 +107,7 @@ class Predictor:
             elif node in states:
                 column = DiscreteColumn(node, columns.get(node))
                 whole = column.filled(own.astype(int), states[node])
-                result.isetitem(columns.position(node), whole.array)
+                result.isetitem(columns.position(node), whole)
             else:
                 known = np.tile(values[:, structure.index[node]], draws or 1)
                 result.isetitem(columns.position(node), np.where(np.isnan(known), own, known))

@@ -76,14 +76,24 @@ def test_a_sweep_keeps_the_joint_distribution(is_faulty):
     assert (largest_z(changes) > 4) == is_faulty
 
 
-def test_collapsed_weights_give_way_to_bridge_sampling():
-    """The cycle fits these rows badly. Turning it round changes the constant's every step."""
+def misfitting_posterior(loading):
+    """Of a cycle, for rows that have one common factor."""
     rows = np.random.default_rng(0).normal(size=(500, 11))
-    rows = rows[:, 1:] + 1.5 * rows[:, :1]
-    law = law_of(10, cycle(10), 1, np.eye(10)).updated(500, rows.T @ rows)
+    rows = rows[:, 1:] + loading * rows[:, :1]
+    return law_of(10, cycle(10), 1, np.eye(10)).updated(500, rows.T @ rows)
+
+
+def test_a_constant_that_bridge_sampling_cannot_find_either_is_doubted():
+    (doubt,) = log_constant(misfitting_posterior(1.5)).doubts
+    assert "could not be found reliably" in doubt
+
+
+def test_collapsed_weights_give_way_to_bridge_sampling():
+    """Turning the cycle round changes the constant's every step."""
+    law = misfitting_posterior(1.0)
     first, second = log_constant(law), log_constant(law.among(np.roll(np.arange(10), 3)))
     assert (first.method, first.doubts) == ("bridge", ())
-    assert abs(first.value - second.value) < 4 * np.hypot(first.std_error, second.std_error) < 0.3
+    assert abs(first.value - second.value) < 4 * np.hypot(first.std_error, second.std_error) < 0.03
 
 
 @pytest.mark.parametrize("edges", [cycle(10), complete(10)])

@@ -33,7 +33,7 @@ def test_posterior_means_are_near_lavaans_least_squares(name, reference):
         case["model"], ordered=data.columns.drop("smoke", errors="ignore")
     )
     trace = pgl.GaussianNetwork(graph).sample(
-        data, draws=400, tune=400, log_likelihood=False, random_seed=0
+        data, draws=800, tune=400, log_likelihood=False, random_seed=0
     )
     means = trace.posterior.dataset.mean(["chain", "draw"])
     for left, operator, right, estimate, error in theirs.itertuples(index=False):

@@ -129,15 +129,15 @@ def test_an_edge_changes_no_other_nodes_prior():
 
 def test_arviz_reads_the_trace(tmp_path):
     net = pgl.GaussianNetwork('"a/b" [covariate]; "a/b" -> f; f [latent]; f -> {b c chain}')
-    data = blanked(one_factor(60), 0.1).assign(a=one_factor(60).a, n=[1, 2] * 30)
+    data = blanked(one_factor(), 0.1).assign(a=one_factor().a, n=[1, 2] * 100)
     data = data.rename(columns={"a": "a/b", "d": "chain"})
     trace = net.sample(
         data, weights="n", prior_predictive=True, posterior_predictive=True, random_seed=0
     )
     assert trace.posterior["coefficients"].dims == ("chain", "draw", "child", "parent")
     assert (trace.posterior["coefficients"].sel(child="b", parent="f") == 1).all()
-    assert trace.posterior_predictive["chain_"].shape == (4, 1000, 90)
-    assert trace.prior_predictive["b"].shape == (1, 1000, 90)
+    assert trace.posterior_predictive["chain_"].shape == (4, 1000, 300)
+    assert trace.prior_predictive["b"].shape == (1, 1000, 300)
     assert az.summary(trace, ["parameters"], round_to="none").r_hat.max() < 1.02
     assert 0 < az.loo(trace).p < 25
     trace.to_netcdf(tmp_path / "trace.nc")
