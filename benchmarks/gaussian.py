@@ -101,18 +101,21 @@ def gap(own: list[Any], peer: list[np.ndarray]) -> float:
     return (abs(both[0].mean(axis=(0, 1)) - both[1].mean(axis=(0, 1))) / errors).max()
 
 
-def from_a_new_process(needed: dict[str, int]) -> None:
-    """Each sampler gets empty caches, and then further processes that find them filled."""
-    times: dict[str, list[float]] = {name: [] for name in needed}
-    for name, draws in needed.items():
-        with tempfile.TemporaryDirectory() as cache:
-            folders = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
-            env, runs = os.environ | folders | {"PYTHONDONTWRITEBYTECODE": ""}, []
-            for _ in range(1 + SEEDS):
-                start, command = time.time(), [sys.executable, __file__, name, str(draws)]
-                runs.append(float(subprocess.check_output(command, env=env)) - start)
-            times[name] = [runs[0], float(np.median(runs[1:]))]
-    for caches, own, peer in zip(("empty", "filled"), *times.values(), strict=True):
+def new_processes(name: str, draws: int) -> list[float]:
+    """Seconds until the draws are there: with empty caches, and then again with them filled."""
+    with tempfile.TemporaryDirectory() as cache:
+        env = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
+        env = os.environ | env | {"PYTHONDONTWRITEBYTECODE": ""}
+        command, times = [sys.executable, __file__, name, str(draws)], []
+        for _ in range(2):
+            start = time.time()
+            times.append(float(subprocess.check_output(command, env=env)) - start)
+    return times
+
+
+def from_a_cold_start(needed: dict[str, int]) -> None:
+    times = np.median([[new_processes(*own) for own in needed.items()] for _ in range(3)], axis=0)
+    for caches, own, peer in zip(("empty", "filled"), *times, strict=True):
         print(f"  new process, {caches} caches: pgmlatent {own:.1f} s, nutpie {peer:.1f} s")
         verdict(f"{LEAST_EFFECTIVE} effective draws, times sooner", peer / own, least=5)
 
@@ -131,7 +134,7 @@ def against_rows() -> None:
                 options = {"chains": 1, "thin": 1, "log_likelihood": False, "progressbar": False}
                 network.sample(data, draws=draws, random_seed=0, **options)
 
-            times.append(seconds_per_pass(run, 1000, 6000))
+            times.append(seconds_per_pass(run, 1000, 11_000, repeats=5))
             print(f"  factors {kind}, {n_rows:,} rows: {times[-1] * 1e6:.0f} microseconds a draw")
         verdict("A hundred times the rows, times the cost", times[1] / times[0], most=1.25)
 
@@ -157,6 +160,6 @@ if __name__ == "__main__":
         print(time.time())
     else:
         describe_machine()
-        from_a_new_process(once_compiled())
+        from_a_cold_start(once_compiled())
         against_rows()
         covariance_sweeps()

@@ -70,4 +70,4 @@ def specialised(function: Callable[..., Any], *arguments: Any) -> Callable[..., 
 
 @cache
 def _specialised(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[..., Any]:
-    return numba.njit(arguments, **_OPTIONS)(function)
+    return numba.njit(arguments, **_OPTIONS, no_cfunc_wrapper=True)(function)

@@ -34,9 +34,6 @@ class Chart(NamedTuple):
     constant: float
 
 
-_FACTOR, _INVERSE, _WEIGHTED = range(3)
-
-
 @kernel
 def prepare(chart: Chart, point: Floats, parameters: Floats) -> float:
     """Fill the parameters, and return the log prior."""
@@ -48,15 +45,15 @@ def prepare(chart: Chart, point: Floats, parameters: Floats) -> float:
         parameters[chart.entries[row, 0]] = point[a] * chart.deviations[a]
     for a in range(n):
         log_prior -= point[a] ** 2 / 2
-    work, scales = _factorise(chart, point)
+    factor, inverse, weighted, scales = _factorise(chart, point)
     for i in range(len(scales)):
         log_prior += chart.slopes[i] * point[n + i]
         for j in range(chart.first[i], i + 1):
-            log_prior -= work[_WEIGHTED, i, j] * work[_INVERSE, i, j] / 2
+            log_prior -= weighted[i, j] * inverse[i, j] / 2
             if j == i or chart.spouses[i, j]:
                 entry = 0.0
                 for b in range(chart.first[i], j + 1):
-                    entry += work[_FACTOR, i, b] * work[_FACTOR, j, b]
+                    entry += factor[i, b] * factor[j, b]
                 entry = 1.0 if j == i and chart.is_unit[i] else entry * scales[i] * scales[j]
                 parameters[chart.cells[i, j]] = parameters[chart.cells[j, i]] = entry
     return log_prior
@@ -73,8 +70,7 @@ def differentiate(
     for row in range(len(chart.entries)):
         a = chart.entries[row, 1]
         gradient[a] += beta * slopes[chart.entries[row, 0]] * chart.deviations[a]
-    work, scales = _factorise(chart, point)
-    factor, inverse, weighted = work[_FACTOR], work[_INVERSE], work[_WEIGHTED]
+    factor, inverse, weighted, scales = _factorise(chart, point)
     in_factor, product = np.zeros((f, f)), np.zeros(f)
     for i in range(f):
         gradient[n + i] = chart.slopes[i]
@@ -115,11 +111,11 @@ def differentiate(
 
 
 @inner_kernel
-def _factorise(chart: Chart, point: Floats) -> tuple[Floats, Floats]:
-    """L, X = inverse(exp(z) L) and the lower half of X U, as (3, f, f); and the diagonal of D."""
+def _factorise(chart: Chart, point: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """L, X = inverse(exp(z) L) and the lower half of X U, each (f, f); and the diagonal of D."""
     n, f = len(chart.deviations), len(chart.first)
-    work, scales, place = np.zeros((3, f, f)), np.zeros(f), n + f
-    factor, inverse, weighted = work[_FACTOR], work[_INVERSE], work[_WEIGHTED]
+    factor, inverse, weighted = np.zeros((f, f)), np.zeros((f, f)), np.zeros((f, f))
+    scales, place = np.zeros(f), n + f
     for i in range(f):
         first, square = chart.first[i], 1.0
         factor[i, i], inverse[i, i] = 1.0, np.exp(-point[n + i])
@@ -139,4 +135,4 @@ def _factorise(chart: Chart, point: Floats) -> tuple[Floats, Floats]:
             for b in range(first, i + 1):
                 weighted[i, b] += inverse[i, j] * chart.correlation[j, b]
         scales[i] = 1 / np.sqrt(square) if chart.is_unit[i] else chart.roots[i] / inverse[i, i]
-    return work, scales
+    return factor, inverse, weighted, scales

@@ -112,7 +112,7 @@ def complete(patterns: Patterns, form: Floats, noise: Floats, scatter: Floats) -
     """
     size, k = len(form), patterns.is_blank.shape[1]
     hidden = size - patterns.rows.shape[1]
-    unknown, root = np.zeros(hidden + k, np.int64), np.zeros((size, size))
+    unknown, root = np.empty(hidden + k, np.int64), np.zeros((size, size))
     z, standard = np.zeros(size), np.zeros(size)
     total, used = 0.0, 0
     for pattern in range(len(patterns.counts)):

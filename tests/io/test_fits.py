@@ -8,6 +8,8 @@ import pytest
 import xarray as xr
 
 import pgmlatent as pgl
+from tests.checks import largest_z
+from tests.gaussian.problems import one_factor
 
 GRAPH = 'age [covariate]; age -> chain -> {draw "a/b"}; H [latent, states=1]; H -> draw'
 DATA = pd.DataFrame(
@@ -50,6 +52,19 @@ def test_format_1_still_opens(carcinoma):
     assert fit.model.log_likelihood(carcinoma) @ carcinoma["count"] == pytest.approx(-317.2568)
     assert variational.bound == pytest.approx(-359.276, abs=1e-3)
     assert variational.sample(5).posterior["p_A"].shape == (1, 5, 2, 2)
+
+
+def test_gaussian_fits_of_format_1_still_open():
+    folder, data = Path(__file__).parent / "format_1", one_factor()
+    fit = pgl.load(folder / "gaussian_fit.nc")
+    variational = pgl.load(folder / "gaussian_variational_fit.nc")
+    for own in (fit, variational):
+        assert own.model.log_likelihood(data).sum() == pytest.approx(own.log_likelihood)
+        assert own.model.coefficients.loc["c", "f"] == own.parameters.estimate["f -> c"]
+    assert fit.degrees_of_freedom == 1
+    assert variational.model.prior.scale == 0.2
+    drawn = variational.sample(4000, random_seed=0).posterior["parameters"][0]
+    assert largest_z(drawn, variational.parameters.estimate[drawn.parameter.values].values) < 4
 
 
 @pytest.mark.parametrize("kept", [0, 0.01, 0.5, 0.999])
