@@ -22,6 +22,9 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract"},
 }
+# Each way of being called costs a wrapper to compile.
+_NO_POINTER: dict[str, Any] = {**_OPTIONS, "no_cfunc_wrapper": True}
+_NO_PYTHON: dict[str, Any] = {"no_cpython_wrapper": True}
 _compiling = threading.Lock()
 
 
@@ -34,8 +37,8 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
 
 
 def inner_kernel[F: Callable[..., Any]](function: F) -> F:
-    """A kernel that only others of its file call, which compiles sooner without its wrappers."""
-    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    """A kernel that only others of its file call."""
+    return numba.njit(**_NO_POINTER, **_NO_PYTHON)(function)
 
 
 def interpreted[F: Callable[..., Any]](compiled: F) -> F:
@@ -70,4 +73,4 @@ def specialised(function: Callable[..., Any], *arguments: Any) -> Callable[..., 
 
 @cache
 def _specialised(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[..., Any]:
-    return numba.njit(arguments, **_OPTIONS, no_cfunc_wrapper=True)(function)
+    return numba.njit(arguments, **_NO_POINTER)(function)

@@ -5,7 +5,7 @@ v = G z + e, e ~ N(0, V). Parameters are flat: G (p, m) and then V (p, p).
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -116,7 +116,8 @@ def complete(patterns: Patterns, form: Floats, noise: Floats, scatter: Floats) -
     z, standard = np.zeros(size), np.zeros(size)
     total, used = 0.0, 0
     for pattern in range(len(patterns.counts)):
-        count, u = patterns.counts[pattern], np.int64(0)
+        count = patterns.counts[pattern]
+        u: Any = np.int64(0)  # A literal 0 would compile invert_root a second time.
         for i in range(hidden + k):
             if i < hidden or patterns.is_blank[pattern, i - hidden]:
                 unknown[u] = i
