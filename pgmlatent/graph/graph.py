@@ -304,7 +304,7 @@ def with_attributes(graph: Graph, changes: Mapping[Any, Mapping[str, Any]]) -> G
 def require_directed(graph: Graph, family: str) -> None:
     """Refuse undirected edges, and edges into covariates."""
     for a, b in graph.undirected:
-        raise SpecError(f"A {family} network cannot have an undirected edge. Direct {a} -- {b}.")
+        raise SpecError(f"A {family} network has no undirected edges. Give {a} -- {b} a direction.")
     for node in graph.covariates:
         if parents := graph.parents(node):
             raise SpecError(

@@ -136,8 +136,9 @@ def test_arviz_reads_the_trace(tmp_path):
     )
     assert trace.posterior["coefficients"].dims == ("chain", "draw", "child", "parent")
     assert (trace.posterior["coefficients"].sel(child="b", parent="f") == 1).all()
-    assert trace.posterior_predictive["chain_"].shape == (4, 1000, 300)
-    assert trace.prior_predictive["b"].shape == (1, 1000, 300)
+    n_cases = data.dropna(subset=["b", "c", "chain"], how="all").n.sum()
+    assert trace.posterior_predictive["chain_"].shape == (4, 1000, n_cases)
+    assert trace.prior_predictive["b"].shape == (1, 1000, n_cases)
     assert az.summary(trace, ["parameters"], round_to="none").r_hat.max() < 1.02
     assert 0 < az.loo(trace).p < 25
     trace.to_netcdf(tmp_path / "trace.nc")
