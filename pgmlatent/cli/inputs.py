@@ -16,15 +16,13 @@ from pgmlatent.graph import Graph
 from pgmlatent.graph.graph import in_either_syntax
 from pgmlatent.graph.lavaan import is_lavaan
 from pgmlatent.io.fits import load
-from pgmlatent.io.networks import READERS, read_graph, read_network
-from pgmlatent.io.text import read_text
+from pgmlatent.io.networks import DOT_SUFFIXES, READERS, read_graph_file, read_network
 
 type Network = DiscreteNetwork | GaussianNetwork
 
 _MOST_CLASSES = 200
 _COUNT_NAMES = {"count", "counts", "freq", "frequency", "weight", "weights"}
-_DOT_SUFFIXES = (".dot", ".gv")
-_GRAPH_SUFFIXES = (".txt", ".dag", ".lav", ".lavaan", ".r", *_DOT_SUFFIXES)
+_GRAPH_SUFFIXES = (".txt", ".dag", ".lav", ".lavaan", ".r", *DOT_SUFFIXES)
 
 
 class _Source(NamedTuple):
@@ -134,7 +132,7 @@ def _source(model: str) -> _Source:
     if not os.path.exists(model) and not looks_like_a_file:  # noqa: PTH110
         return _Source(in_either_syntax(model), is_lavaan(model))
     if not has_parameters:
-        return _Source(read_graph(path), suffix not in _DOT_SUFFIXES and is_lavaan(read_text(path)))
+        return _Source(*read_graph_file(path))
     network = _fitted_network(path)
     if isinstance(network, GaussianNetwork):
         return _Source(network.graph, True, network._structure.has_intercepts)

@@ -10,11 +10,13 @@ from pgmlatent.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
 from pgmlatent.discrete.network import DiscreteNetwork
 from pgmlatent.graph import Graph
 from pgmlatent.graph.graph import in_either_syntax
+from pgmlatent.graph.lavaan import is_lavaan
 from pgmlatent.io import bif, hugin, xmlbif
 from pgmlatent.io.declarations import assemble
 from pgmlatent.io.text import FilePath, read_text, replacing
 
 _XML_SUFFIXES = (".xml", ".xmlbif", ".bifxml")
+DOT_SUFFIXES = (".dot", ".gv")
 READERS = {".bif": bif.read, **dict.fromkeys(_XML_SUFFIXES, xmlbif.read), ".net": hugin.read}
 WRITERS = {".bif": bif.write, **dict.fromkeys(_XML_SUFFIXES, xmlbif.write)}
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -66,15 +68,20 @@ def write_network(network: DiscreteNetwork, path: FilePath) -> None:
 
 def read_graph(path: FilePath) -> Graph:
     """A graph from a file of DOT (.dot, .gv) or else of dagitty's or lavaan's syntax."""
+    return read_graph_file(path)[0]
+
+
+def read_graph_file(path: FilePath) -> tuple[Graph, bool]:
+    """The graph, and whether it is in lavaan's syntax."""
     suffix = Path(path).suffix.lower()
     if suffix in READERS:
         raise SpecError(f"{path} is named as a network file. Use read_network(path).graph.")
-    text = _read_lines(path)
+    text, is_dot = _read_lines(path), suffix in DOT_SUFFIXES
     with _naming(path, SpecError):
-        graph = Graph.from_dot(text) if suffix in (".dot", ".gv") else in_either_syntax(text)
+        graph = Graph.from_dot(text) if is_dot else in_either_syntax(text)
         if not graph.nodes:
             raise SpecError("The graph has no nodes.")
-    return graph
+    return graph, not is_dot and is_lavaan(text)
 
 
 def _read_lines(path: FilePath) -> str:

@@ -35,6 +35,14 @@ def test_fit_prints_json(words, run):
     assert (record["n_parameters"], record["degrees_of_freedom"]) == (12, 2)
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_lavaan_file_is_gaussian_whatever_its_line_ends(end, run):
+    """These columns would do for a discrete network too."""
+    Path("line.lav").write_bytes(f"# A regression{end}B ~ A{end}".encode())
+    _, out, _ = run("fit slides.csv --weights count --model line.lav")
+    assert out.startswith("GaussianNetwork")
+
+
 def test_the_democracy_file_gives_lavaans_fit(run, reference):
     table = reference / "tables" / "political_democracy.csv"
     _, out, _ = run("fit --json", str(table), "--model", str(MODELS / "democracy.lav"))
