@@ -118,7 +118,7 @@ class Sampler:
 def _is_conjugate(learner: Learner) -> bool:
     """Drawn latent nodes would tie the parameters down, so those are integrated out instead."""
     structure, cases = learner.structure, learner.cases
-    can_complete = not ((cases.weights % 1).any() and cases.is_blank.any())
+    can_complete = not ((cases.weights % 1).any() and learner.has_blanks)
     is_plain = structure.has_error.all() and not (structure.n_latent or learner.prior.is_unit.any())
     return bool(can_complete and is_plain)
 
