@@ -4,6 +4,9 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+from pgmlatent.causes.model import HiddenCauses
+from pgmlatent.causes.prior import CausesPrior
+from pgmlatent.causes.summary import CausesSummary
 from pgmlatent.core.errors import DataError, LimitError, ModelWarning, SpecError
 from pgmlatent.core.results import Fit, VariationalFit
 from pgmlatent.discrete.network import DiscreteNetwork, latent_class
@@ -20,12 +23,15 @@ from pgmlatent.io.tables import read_table
 from pgmlatent.structure.enumeration import bipartite_structures
 
 if TYPE_CHECKING:
+    from pgmlatent.backend.causes_step import IndianBuffetStep
     from pgmlatent.backend.giw import GInverseWishart
     from pgmlatent.backend.giw_step import GInverseWishartStep
 
 __version__ = version("pgmlatent")
 
 __all__ = [
+    "CausesPrior",
+    "CausesSummary",
     "Comparison",
     "DataError",
     "DiscreteNetwork",
@@ -36,6 +42,8 @@ __all__ = [
     "GaussianNetwork",
     "GaussianPrior",
     "Graph",
+    "HiddenCauses",
+    "IndianBuffetStep",
     "LimitError",
     "ModelWarning",
     "SpecError",
@@ -51,7 +59,11 @@ __all__ = [
     "write_network",
 ]
 
-_ON_PYMC = {"GInverseWishart": "giw", "GInverseWishartStep": "giw_step"}
+_ON_PYMC = {
+    "GInverseWishart": "giw",
+    "GInverseWishartStep": "giw_step",
+    "IndianBuffetStep": "causes_step",
+}
 
 
 def __getattr__(name: str) -> Any:

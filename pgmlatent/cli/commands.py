@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from pgmlatent.causes.model import HiddenCauses
 from pgmlatent.cli import inputs, options, outputs
 from pgmlatent.core.errors import SpecError
 from pgmlatent.core.restarts import DEFAULT_MAX_ITER
@@ -109,6 +110,42 @@ def compare(
         random_seed=seed,
     )
     outputs.of_comparison(result).deliver(as_json, out)
+
+
+@app.command()
+@options.reading_a_table
+def causes(
+    table: options.Table,
+    *,
+    alpha: Annotated[float | None, Option(help="Fix a sign's prior mean number of causes.")] = None,
+    strength: Annotated[float | None, Option(help="Fix P(a cause produces its sign).")] = None,
+    leak: Annotated[float | None, Option(help="Fix P(a sign appears by itself).")] = None,
+    activity: Annotated[float | None, Option(help="Fix P(a cause is active in a case).")] = None,
+    draws: Annotated[int, Option(help="The draws that each chain keeps.")] = 1000,
+    tune: Annotated[int, Option(help="The draws that each chain first discards.")] = 1000,
+    chains: Annotated[int, Option(help="The number of chains.")] = 4,
+    thin: Annotated[int, Option(help="The sweeps from one draw to the next.")] = 1,
+    temperatures: Annotated[int, Option(help="The tempered copies of each chain.")] = 1,
+    method: Annotated[str, Option(help="gibbs, or rjmcmc for reversible jump.")] = "gibbs",
+    seed: options.Seed = None,
+    as_json: options.Json = False,
+    out: Annotated[Path | None, options.out_option(outputs.CAUSES_SUFFIXES)] = None,
+) -> None:
+    """Find the hidden causes of binary signs: 0/1, true/false or yes/no."""
+    outputs.check_destination(out, outputs.CAUSES_SUFFIXES, [table.path])
+    model = HiddenCauses(alpha, strength, leak, activity)
+    trace = model.sample(
+        table.data,
+        weights=table.weights,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        method=method,
+        thin=thin,
+        temperatures=temperatures,
+        random_seed=seed,
+    )
+    outputs.of_causes(model.summarize(trace), trace).deliver(as_json, out)
 
 
 @app.command()

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 import typer
 
+from pgmlatent.causes.summary import CausesSummary
 from pgmlatent.core.errors import SpecError
 from pgmlatent.core.report import Report
 from pgmlatent.core.results import Fit
@@ -21,7 +22,7 @@ from pgmlatent.io.text import replacing
 
 QUERY_SUFFIXES = (".json", ".csv")
 COMPARE_SUFFIXES = (*QUERY_SUFFIXES, ".png", ".svg", ".pdf")
-GAUSSIAN_FIT_SUFFIXES = (".nc", *COMPARE_SUFFIXES)
+CAUSES_SUFFIXES = GAUSSIAN_FIT_SUFFIXES = (".nc", *COMPARE_SUFFIXES)
 FIT_SUFFIXES = (*GAUSSIAN_FIT_SUFFIXES, *WRITERS)
 
 
@@ -92,6 +93,34 @@ def of_comparison(comparison: Comparison) -> Output:
         "notes": comparison.notes,
     }
     return Output(repr(comparison), record, table, comparison.plot)
+
+
+def of_causes(summary: CausesSummary, trace: Any) -> Output:
+    def save(path: Path) -> None:
+        with replacing(path) as temporary:
+            trace.to_netcdf(temporary, engine="h5netcdf")
+
+    causes = {
+        cause: {
+            "support": support,
+            "signs": summary.support[cause][list(summary.graph.children(cause))].to_dict(),
+        }
+        for cause, support in summary.cause_support.items()
+    }
+    record = {
+        "n_rows": trace["observed_data"].sizes["row"],
+        "n_causes": summary.n_causes.to_dict(),
+        "n_shared_causes": summary.n_shared_causes.to_dict(),
+        "parameters": summary.parameters.to_dict("index"),
+        "graph": str(summary.graph),
+        "causes": causes,
+        "signs": list(summary.shared.index),
+        "shared": summary.shared.to_numpy().tolist(),
+        "notes": summary.notes,
+    }
+    rows = [(c, s, own["support"], p) for c, own in causes.items() for s, p in own["signs"].items()]
+    table = pd.DataFrame(rows, columns=["cause", "sign", "cause_support", "link_support"])
+    return Output(repr(summary), record, table, summary.plot, {".nc": save})
 
 
 def of_probabilities(answer: Any, given: Mapping[str, str], do: Mapping[str, str]) -> Output:

@@ -1,6 +1,7 @@
 """The options of `sample`."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from pgmlatent.core.parallel import Workers
 class Chains:
     """With `thin=None` the family chooses."""
 
+    methods: ClassVar[tuple[str, ...]] = ("gibbs", "nuts")
+
     seed: np.random.SeedSequence
     workers: Workers
     method: str = "gibbs"
@@ -23,7 +26,7 @@ class Chains:
     target_accept: float = 0.9
 
     def __post_init__(self) -> None:
-        one_of("method", self.method, ("gibbs", "nuts"))
+        one_of("method", self.method, self.methods)
         whole_number("draws", self.draws)
         whole_number("tune", self.tune, 0)
         whole_number("chains", self.chains)

@@ -43,7 +43,7 @@ class Columns:
             raise DataError(f"The table already has a column {name!r}; drop or rename it.")
         return name
 
-    def weights(self, name: str | None, nodes: Collection[str]) -> Floats:
+    def weights(self, name: str | None, nodes: Collection[str], *, whole: bool = False) -> Floats:
         """The number of cases in each row. `nodes` are the columns that the model reads."""
         if name is None:
             return np.ones(len(self.data))
@@ -59,6 +59,8 @@ class Columns:
                 f"{plain(column.iloc[bad[0]])!r} in row {plain(column.index[bad[0]])!r}."
             )
         if (numbers % 1).any():
+            if whole:
+                raise DataError(f"This model needs whole numbers as weights, unlike {name!r}.")
             warn(
                 f"Column {name!r} has fractional weights. They are taken as numbers of cases, so "
                 "BIC and the evidence depend on their total."

@@ -68,14 +68,14 @@ class DiscreteColumn:
             if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
                 column = column.map(label, na_action="ignore")  # Or True would merge with 1.
             self._cells, values = pd.factorize(column.array)
-        self._labels = [label(value) for value in values.tolist()]
+        self.labels = [label(value) for value in values.tolist()]
         if values.dtype.kind == "f" and np.isinf(values).any():
             raise DataError(f"Column {name!r} has an infinite value, which is not a state.")
 
     def states(self, count: int | None = None) -> States:
         """The states that the data shows, of which there are `count` if that is given."""
         spellings: dict[Decimal | str, list[str]] = {}
-        for text in filter(None, self._labels):
+        for text in filter(None, self.labels):
             spellings.setdefault(_meaning(text), []).append(text)
         meanings = list(spellings)
         numbers = [meaning for meaning in meanings if isinstance(meaning, Decimal)]
@@ -96,18 +96,22 @@ class DiscreteColumn:
             self._refuse_if_not_discrete(len(states), numbers)
         return states
 
-    def codes(self, states: States) -> Integers:
-        found = find_states(self._labels, states)
+    def codes(self, states: States, rule: str = "") -> Integers:
+        """`rule` ends the message about any other value."""
+        found = find_states(self.labels, states)
         table = [
             MISSING if not text else _UNKNOWN if code is None else code
-            for text, code in zip(self._labels, found, strict=True)
+            for text, code in zip(self.labels, found, strict=True)
         ]
         codes = np.array([*table, MISSING], dtype=np.int16)[self._cells]
         if _UNKNOWN in table and len(rows := np.flatnonzero(codes == _UNKNOWN)):
+            rule = rule or (
+                f"its states are {listed(states)}. Correct or blank the cell, or name every state "
+                "in the graph before fitting."
+            )
             raise DataError(
-                f"Column {self.name!r} has {self._labels[self._cells[rows[0]]]!r} in row "
-                f"{plain(self.column.index[rows[0]])!r}, but its states are {listed(states)}. "
-                "Correct or blank the cell, or name every state in the graph before fitting."
+                f"Column {self.name!r} has {self.labels[self._cells[rows[0]]]!r} in row "
+                f"{plain(self.column.index[rows[0]])!r}, but {rule}"
             )
         return codes
 
@@ -150,9 +154,9 @@ class DiscreteColumn:
         if self.is_categorical:
             own = column.array.categories
         else:
-            own = column.iloc[np.unique(self._cells, return_index=True)[1][-len(self._labels) :]]
+            own = column.iloc[np.unique(self._cells, return_index=True)[1][-len(self.labels) :]]
         for text, value, code in zip(
-            self._labels, own, find_states(self._labels, states), strict=False
+            self.labels, own, find_states(self.labels, states), strict=False
         ):
             if text and code is not None:
                 values[code] = value
@@ -163,7 +167,7 @@ class DiscreteColumn:
             return result.astype(pd.CategoricalDtype(categories, column.array.ordered))
         if column.dtype.kind in "biuf" and any(isinstance(value, str) for value in values):
             return result.infer_objects()
-        return result.astype(column.dtype) if self._labels else result.infer_objects()
+        return result.astype(column.dtype) if self.labels else result.infer_objects()
 
     def _native(self, state: str) -> Any:
         """A state that the column does not show, as a number or a boolean if it holds those."""

@@ -20,10 +20,10 @@ MOST_VALUES = 100_000_000
 STEPS = ("chain", "draw")
 
 
-def require_room(n_values: int) -> None:
-    if n_values > MOST_VALUES:
+def require_room(n_values: int, most: int = MOST_VALUES) -> None:
+    if n_values > most:
         raise LimitError(
-            f"The posterior would hold {n_values:,} values, and its limit is {MOST_VALUES:,}. Ask "
+            f"The posterior would hold {n_values:,} values, and its limit is {most:,}. Ask "
             "for fewer draws or chains."
         )
 

@@ -1,0 +1,160 @@
+"""Hidden causes as a PyMC model. A variable cannot change shape there, so the causes are padded."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pytensor.graph.basic import Variable
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor import TensorVariable
+
+from pgmlatent.causes import diagnostics
+from pgmlatent.causes.prior import CausesPrior, checked_value, size_rates
+from pgmlatent.causes.signs import Cases
+from pgmlatent.causes.state import BLANK, HYPERPARAMETERS, MOST_SLOTS
+from pgmlatent.core.errors import LimitError, SpecError, warn
+
+LINKS, ACTIVATIONS, SIGNS = "IndianBuffet", "CauseActivations", "NoisyOr"
+"""The names of the three distributions, by which the step method finds them."""
+
+
+def causes_model(
+    cases: Cases, prior: CausesPrior, given: Mapping[str, Any], max_causes: int
+) -> pm.Model:
+    """`given` has numbers, or variables of the current model, for some hyperparameters."""
+    if max_causes >= MOST_SLOTS:
+        raise LimitError(f"max_causes must be below {MOST_SLOTS:,}.")
+    is_extended = any(isinstance(value, Variable) for value in given.values())
+    model = pm.Model.get_context(error_if_none=False) if is_extended else pm.Model(model=None)
+    if model is None:
+        raise SpecError("Pass variables to to_pymc inside their model, as in `with pm.Model():`.")
+    warn(*diagnostics.of_data(cases))
+    (n_signs, n_cases), cells = cases.kinds.shape, np.flatnonzero(cases.kinds != BLANK)
+    with model:
+        model.add_coords({"sign": cases.signs, "cause": range(max_causes), "row": range(n_cases)})
+        alpha, strength, leak, activity = (
+            _hyperparameter(model, name, given.get(name), prior) for name in HYPERPARAMETERS
+        )
+        links = _links(alpha, n_signs, max_causes)
+        activations = _activations(links, activity, n_cases)
+        _signs(links, activations, strength, leak, cells, cases.kinds.ravel()[cells])
+        pm.Deterministic("n_causes", (links.sum(axis=0) > 0).sum())
+        pm.Deterministic("n_shared_causes", (links.sum(axis=0) > 1).sum())
+    return model
+
+
+def padding_message(max_causes: int) -> str:
+    return f"The causes have filled all {max_causes} columns. Raise max_causes in to_pymc."
+
+
+def _hyperparameter(model: pm.Model, name: str, value: Any, prior: CausesPrior) -> TensorVariable:
+    if (named := model.named_vars.get(model.name_for(name))) is not None:
+        if named is not value:
+            raise SpecError(f"The model has a variable {name!r}. Pass it as {name}=, or rename it.")
+    elif value is None:
+        value = (pm.Gamma if name == "alpha" else pm.Beta)(name, *getattr(prior, name))
+    else:
+        value = value if isinstance(value, Variable) else np.float64(checked_value(name, value))
+        value = pm.Deterministic(name, pt.as_tensor(value))
+    if value.ndim:
+        raise SpecError(f"{name} is one number for all the signs and causes, so it has no shape.")
+    return value
+
+
+def _links(alpha: TensorVariable, n_signs: int, width: int) -> TensorVariable:
+    """K causes come first, in any order: exp(-alpha H) prod(alpha (m - 1)! (N - m)! / N!) / K!."""
+    rates = size_rates(n_signs)
+
+    def draw(alpha: TensorVariable, size: TensorVariable) -> TensorVariable:
+        count = pm.Poisson.dist(alpha * rates.sum())
+        count = CheckAndRaise(LimitError, padding_message(width))(count, count < width)
+        sizes = (1 + pm.Categorical.dist(rates / rates.sum(), size=width)) * (
+            pt.arange(width) < count
+        )
+        return (pm.Uniform.dist(size=(n_signs, width)).argsort(axis=0) < sizes).astype("int8")
+
+    def logp(links: TensorVariable, alpha: TensorVariable) -> TensorVariable:
+        sizes = links.sum(axis=0).astype(float)
+        is_cause = sizes > 0
+        own = pt.gammaln(pt.maximum(sizes, 1)) + pt.gammaln(n_signs - sizes + 1)
+        count = is_cause.sum().astype(float)
+        total = (own * is_cause).sum() + count * (pt.log(alpha) - pt.gammaln(n_signs + 1.0))
+        total -= alpha * rates.sum() + pt.gammaln(count + 1)
+        is_valid = _is_binary(links) & (is_cause[:-1] >= is_cause[1:]).all()
+        return check_parameters(pt.switch(is_valid, total, -np.inf), alpha > 0, msg="alpha > 0")
+
+    return _matrix("links", LINKS, [alpha], draw, logp, "()->(n,k)", ("sign", "cause"))
+
+
+def _activations(links: TensorVariable, activity: TensorVariable, n_cases: int) -> TensorVariable:
+    """The padding has none, so that it says nothing about `activity`."""
+
+    def draw(links: TensorVariable, activity: TensorVariable, size: Any) -> TensorVariable:
+        chances = activity * links.any(axis=0)
+        return pm.Bernoulli.dist(chances, size=(n_cases, links.shape[1])).astype("int8")
+
+    def logp(own: TensorVariable, links: TensorVariable, activity: TensorVariable) -> Any:
+        is_cause, active = links.any(axis=0), own.sum()
+        total = active * pt.log(activity) + (n_cases * is_cause.sum() - active) * pt.log1p(
+            -activity
+        )
+        is_valid = _is_binary(own) & (own <= is_cause).all()
+        return _for_probabilities(pt.switch(is_valid, total, -np.inf), activity)
+
+    inputs = [links, activity]
+    return _matrix(
+        "activations", ACTIVATIONS, inputs, draw, logp, "(n,k),()->(t,k)", ("row", "cause")
+    )
+
+
+def _signs(*inputs: Any) -> TensorVariable:
+    """The cells that are not blank, by their position in the flattened (signs, cases)."""
+
+    def log_absent(links: Any, activations: Any, strength: Any, leak: Any, cells: Any) -> Any:
+        counts = (links.astype(float) @ activations.T.astype(float)).ravel()[cells]
+        return pt.log1p(-leak) + counts * pt.log1p(-strength)
+
+    def draw(*parameters: TensorVariable) -> TensorVariable:
+        return pm.Bernoulli.dist(-pt.expm1(log_absent(*parameters[:-1])))
+
+    def logp(seen: TensorVariable, *parameters: TensorVariable) -> TensorVariable:
+        own = log_absent(*parameters)
+        return _for_probabilities(pt.switch(seen, pt.log1mexp(own), own).sum(), *parameters[2:4])
+
+    return pm.CustomDist(
+        "signs",
+        *inputs[:-1],
+        dist=draw,
+        logp=logp,
+        signature="(n,k),(t,k),(),(),(c)->(c)",
+        class_name=SIGNS,
+        observed=inputs[-1].astype(int),
+    )
+
+
+def _matrix(
+    name: str, law: str, inputs: Any, draw: Any, logp: Any, signature: str, dims: tuple[str, str]
+) -> TensorVariable:
+    shape = tuple(len(pm.modelcontext(None).coords[dim]) for dim in dims)
+    return pm.CustomDist(
+        name,
+        *inputs,
+        dist=draw,
+        logp=logp,
+        support_point=lambda *_: pt.zeros(shape, "int8"),
+        signature=signature,
+        class_name=law,
+        dims=dims,
+    )
+
+
+def _is_binary(matrix: TensorVariable) -> TensorVariable:
+    return ((matrix >= 0) & (matrix <= 1)).all()
+
+
+def _for_probabilities(logp: TensorVariable, *probabilities: TensorVariable) -> TensorVariable:
+    within = [(own > 0) & (own < 1) for own in probabilities]
+    return check_parameters(logp, *within, msg="0 < strength, leak, activity < 1")

@@ -1,0 +1,1 @@
+"""Hidden causes: a noisy-OR network under the Indian buffet prior."""
