@@ -12,7 +12,7 @@ from pgmlatent.causes import diagnostics
 from pgmlatent.causes.chain import DEFAULT_MOVES, GIBBS, REVERSIBLE_JUMP, Chain
 from pgmlatent.causes.prior import Hyperparameters, require_slots
 from pgmlatent.causes.signs import Cases
-from pgmlatent.causes.state import ALPHA, MOST_SLOTS, PRESENT, State, new_state
+from pgmlatent.causes.state import ALPHA, MOST_SLOTS, PRESENT, Rules, State, new_state
 from pgmlatent.causes.sweeps import Record
 from pgmlatent.causes.traces import MOST_BITS, labelled_data, labelled_draws, read_draws
 from pgmlatent.core.arrays import Integers
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _OVERFULL = (10, 50)
+_FEWEST_CASES = 25
 _MOST_TEMPERATURES = 100
 # Chains start where causes can show: strong, seldom active, and with little leak.
 _STARTS_FROM, _STARTS_TO = (0.5, 0.6, 0.01, 0.05), (2.0, 0.95, 0.1, 0.2)
@@ -49,6 +50,10 @@ class CauseChains(Chains):
     @property
     def is_finite(self) -> bool:
         return self.method == "rjmcmc"
+
+    @property
+    def n_moves(self) -> int:
+        return 0 if self.is_finite else DEFAULT_MOVES if self.moves is None else int(self.moves)
 
     def starting_counts(self, n_signs: int) -> list[int]:
         given = self.initial_causes
@@ -86,21 +91,48 @@ def _run_chain(
     start: tuple[np.random.SeedSequence, int],
 ) -> Sequence[Record]:
     rng, thin = np.random.default_rng(start[0]), int(options.thin or 1)
-    moves = DEFAULT_MOVES * (not options.is_finite) if options.moves is None else int(options.moves)
-    chain = Chain(
+    rules = hyperparameters.rules(options.n_moves, is_finite=options.is_finite)
+    state, tune = (
         _starting_state(kinds, hyperparameters, start[1], options.is_finite, rng),
-        REVERSIBLE_JUMP if options.is_finite else GIBBS,
-        hyperparameters.rules(moves, is_finite=options.is_finite),
-        rng,
-        options.temperatures,
+        options.tune * thin,
+    )
+    if rules.moves:
+        state, tune = _eased_in(kinds, state, rules, tune, rng)
+    chain = Chain(
+        state, REVERSIBLE_JUMP if options.is_finite else GIBBS, rules, rng, options.temperatures
     )
     records = []
-    for record in chain.run(
-        options.tune * thin, options.draws, thin, activations=options.activations
-    ):
+    for record in chain.run(tune, options.draws, thin, activations=options.activations):
         records.append(_largest_first(record))
         _require_room(options, kinds, records[-1].links.shape[1])
     return records
+
+
+def _eased_in(
+    kinds: Integers, state: State, rules: Rules, tune: int, rng: np.random.Generator
+) -> tuple[State, int]:
+    """Spend up to half of `tune` on ever more of the cases, and return the sweeps that are left.
+
+    The barriers between modes grow with the cases, so a poor start is best left while they are few.
+    """
+    order = rng.permutation(kinds.shape[1])
+    halvings = (len(order) // (2 * _FEWEST_CASES)).bit_length()
+    if not halvings or tune < 2 * halvings:
+        return state, tune
+    links, activations, values = (
+        state.links[state.taken],
+        state.activations[state.taken],
+        state.values,
+    )
+    sweeps = tune // (2 * halvings)
+    for halving in range(halvings, 0, -1):
+        some = order[: len(order) >> halving]
+        part = new_state(kinds[:, some], links, activations[:, some], values)
+        (last,) = Chain(part, GIBBS, rules, rng).run(0, 1, sweeps, activations=True)
+        links, values = last.links[0, : last.n_columns[0]], last.values[0]
+        activations = np.zeros((len(links), len(order)), np.uint8)
+        activations[:, some] = last.activations[0, : len(links)]
+    return new_state(kinds, links, activations, values), tune - sweeps * halvings
 
 
 def _largest_first(record: Record) -> Record:

@@ -62,14 +62,14 @@ class Rules(NamedTuple):
 
 
 def new_state(kinds: Integers, links: Integers, activations: Integers, values: Floats) -> State:
-    """kinds: (signs, cases); links: (causes, signs); activations: (causes, cases); values: (4,)"""
+    """kinds: (signs, cases); links: (causes, signs); activations: (causes, cases)"""
     counts = links.T.astype(np.float32) @ activations.astype(np.float32)
     state = State(
         np.ascontiguousarray(kinds + STEP * counts, np.uint16),
         np.ascontiguousarray(links, np.uint8),
         np.ascontiguousarray(activations, np.uint8),
         np.ones(len(links), dtype=bool),
-        np.array([*values, 1.0, np.nan]),
+        np.array([*values[:POWER], 1.0, np.nan]),
         np.empty(0),
         np.empty(0),
     )

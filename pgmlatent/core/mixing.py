@@ -35,6 +35,6 @@ def unmixed(draws: Floats, remedy: str) -> tuple[str, ...]:
     if r_hat <= _MOST_R_HAT and effective >= _LEAST_EFFECTIVE_DRAWS:
         return ()
     return (
-        f"The chains have not mixed: R-hat reaches {r_hat:.2f}, and the effective number of draws "
+        f"The chains have not mixed: R-hat reaches {r_hat:.3g}, and the effective number of draws "
         f"falls to {effective:.0f}. {remedy}",
     )

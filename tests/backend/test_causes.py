@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
 from scipy import stats
 
@@ -62,14 +63,14 @@ def test_prior_draws_follow_the_buffet():
 def test_the_step_keeps_the_joint_distribution():
     rng, changes = np.random.default_rng(0), []
     model = pgl.HiddenCauses().to_pymc(DATA, max_causes=30)
-    seen, is_seen = pm.Data("seen", np.zeros(11, int), model=model), ~np.isnan(SIGNS)
-    model = pm.observe(model, {"signs": seen.astype("int64").reshape((11,))})
+    seen, is_seen = pytensor.shared(np.zeros(11, int), shape=(11,)), ~np.isnan(SIGNS)
+    model = pm.observe(model, {"signs": seen})
     step = pgl.IndianBuffetStep(model=model, sweeps=3, rng=1)
     for _ in range(4000):
         values = np.array([rng.gamma(3, 0.4), *rng.beta([4, 1.5, 2], [2, 8, 4])])
         links = oracles.buffet(values[0], 3, rng)
         activations, signs = oracles.cases(links, values, 4, rng)
-        model.set_data("seen", signs[is_seen].astype(int))
+        seen.set_value(signs[is_seen].astype(int))
         signs[~is_seen], point = np.nan, point_of(links, activations, values, 30)
         moved, (stat,) = step.step(point)
         assert list(moved) == list(point)

@@ -85,6 +85,7 @@ def test_chains_start_empty_and_overfull_in_turn(data):
     assert brief(data, tune=0, method="rjmcmc", initial_causes=30).posterior.n_columns.min() >= 25
 
 
+@pytest.mark.filterwarnings("ignore:The chains have not mixed")
 def test_memory_does_not_grow_as_draws_times_cases():
     data = pgl.HiddenCauses(None, 0.9, 0.01, 0.2).simulate(5000, links=[[1]] * 4, random_seed=0)
     CAUSES.sample(data, chains=2, tune=300, random_seed=0)
