@@ -61,7 +61,7 @@ def comparison():
             print(f"{name}, {label}: {found.mean(axis=1).round(1)}; mean error {error:.2f}")
         ax.set(title=name, xlabel="true number of causes")
     axes[0].set_ylabel("inferred (bars: one s.d.)")
-    axes[0].legend(frameon=False)
+    axes[0].legend(frameon=False, loc="upper left")
     figure.savefig(ROOT / "docs" / "hidden-causes.png", dpi=100)
 
 

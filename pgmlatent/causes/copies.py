@@ -11,12 +11,13 @@ import math
 
 import numpy as np
 
-from pgmlatent.causes.state import ACTIVITY, ALPHA, EDGE, STEP, Bits, Rules, State
+from pgmlatent.causes.state import ACTIVITY, ALPHA, EDGE, NEGLIGIBLE, STEP, Bits, Rules, State
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.compiled import inner_kernel, kernel
 
-_MOST_COPIES = 8
+_MOST_COPIES = 16
 """The move proposes no more, and so leaves alone a state that has more."""
+_LOG_FACTORIALS = np.log(np.arange(1, _MOST_COPIES + 1)).cumsum()
 _MOST_IN_RATIO = 4
 
 
@@ -25,6 +26,7 @@ def move_copies(state: State, rules: Rules, rng: np.random.Generator) -> bool:
     """Scale the rate by a ratio of small numbers, then draw the copies and their activations.
 
     It must pass two Metropolis tests: of the prior, which is cheap, and then of the likelihood.
+    A cause with m of the N signs has the prior mu = alpha (m - 1)! (N - m)! / N!.
     """
     if not (rules.moves and rules.is_learned[ACTIVITY]):
         return True
@@ -40,11 +42,22 @@ def move_copies(state: State, rules: Rules, rng: np.random.Generator) -> bool:
 
     gain = (a - 1) * math.log(activity / state.values[ACTIVITY]) - b * (new_rate - rate)
     gain += math.log(up / down)
-    new_copies, logs = copies.copy(), np.empty(_MOST_COPIES)
+    new_copies, (n_signs, n_cases) = copies.copy(), state.cells.shape
+    before, after, logs = _log_any_active(rate), _log_any_active(new_rate), np.empty(_MOST_COPIES)
     for group in range(len(copies)):
-        _weigh_copies(links[group], active[group], state.values[ALPHA], rate, logs)
+        # A set of n weighs mu^n / n! (1 - exp(-n rate))^used exp(-n rate (cases - used)).
+        size, used = np.int64(links[group].sum()), np.count_nonzero(active[group])
+        log_mu = math.lgamma(size) + math.lgamma(n_signs - size + 1) - math.lgamma(n_signs + 1)
+        log_mu += math.log(state.values[ALPHA])
+        for n in range(len(logs)):
+            logs[n] = (
+                (n + 1) * (log_mu - rate * (n_cases - used)) - _LOG_FACTORIALS[n] + used * before[n]
+            )
         gain -= _choose(logs, 0.0)[1]
-        _weigh_copies(links[group], active[group], state.values[ALPHA], new_rate, logs)
+        for n in range(len(logs)):
+            logs[n] += (n + 1) * (rate - new_rate) * (n_cases - used) + used * (
+                after[n] - before[n]
+            )
         new_copies[group], total = _choose(logs, rng.random())
         gain += total
     if gain < -rng.standard_exponential():
@@ -97,18 +110,9 @@ def _precedes(one: Bits, other: Bits) -> bool:
 
 
 @inner_kernel
-def _weigh_copies(links: Bits, active: Integers, alpha: float, rate: float, logs: Floats) -> None:
-    """For n from 1: log of mu^n / n! (1 - exp(-n rate))^U exp(-n rate (T - U)).
-
-    U of the T cases have an active copy, and mu = alpha (m - 1)! (N - m)! / N! for m of N signs.
-    """
-    size, n_signs, used, prior = np.int64(links.sum()), len(links), 0, 0.0
-    for case in range(len(active)):
-        used += active[case] > 0
-    log_mean = math.lgamma(size) + math.lgamma(n_signs - size + 1) - math.lgamma(n_signs + 1)
-    for n in range(1, len(logs) + 1):
-        prior += log_mean + math.log(alpha / n) - rate * (len(active) - used)
-        logs[n - 1] = prior + used * math.log(-math.expm1(-n * rate))
+def _log_any_active(rate: float) -> Floats:
+    """For each number of copies, from 1."""
+    return np.array([math.log(-math.expm1(-n * rate)) for n in range(1, _MOST_COPIES + 1)])
 
 
 @inner_kernel
@@ -116,7 +120,7 @@ def _choose(logs: Floats, u: float) -> tuple[int, float]:
     """The u-quantile of these weights, counted from 1, and the log of their sum."""
     largest, total, chosen = logs.max(), 0.0, 1
     for own in logs:
-        total += math.exp(own - largest)
+        total += math.exp(own - largest) if own > largest + NEGLIGIBLE else 0.0
     left = u * total - math.exp(logs[0] - largest)
     while left > 0 and chosen < len(logs):
         left -= math.exp(logs[chosen] - largest)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pgmlatent.causes.signs import Cases
-from pgmlatent.causes.state import BLANK
+from pgmlatent.causes.state import BLANK, Bits
 from pgmlatent.causes.traces import Draws
 from pgmlatent.core.errors import listed
 from pgmlatent.core.mixing import unmixed
@@ -18,6 +18,16 @@ def of_data(cases: Cases) -> list[str]:
         return ["The table has no values, so the posterior is the prior."]
     unseen = [sign for sign, flag in zip(cases.signs, is_unseen, strict=True) if flag]
     return [f"The table has no value for {listed(unseen)}: any links are guesses."] * bool(unseen)
+
+
+def of_graph(links: Bits) -> tuple[str, ...]:
+    """links: (causes, signs)"""
+    if (distinct := len(np.unique(links, axis=0))) == len(links):
+        return ()
+    return (
+        f"Some causes have the same signs: the graph has {len(links)}, of which {distinct} differ. "
+        "All causes share one activity, so a common one shows as several copies.",
+    )
 
 
 def of_chains(draws: Draws) -> tuple[str, ...]:

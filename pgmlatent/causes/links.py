@@ -4,12 +4,19 @@ import math
 
 import numpy as np
 
-from pgmlatent.causes.state import ABSENT, ACTIVITY, ALPHA, PRESENT, STEP, Bits, Rules, State
+from pgmlatent.causes.state import (
+    ABSENT,
+    ACTIVITY,
+    ALPHA,
+    NEGLIGIBLE,
+    PRESENT,
+    STEP,
+    Bits,
+    Rules,
+    State,
+)
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.compiled import inner_kernel, kernel
-
-_NEGLIGIBLE = -36.0
-"""A weight with this log, beside the largest, is lost in rounding."""
 
 
 @kernel
@@ -132,7 +139,7 @@ def _count_lone_causes(row: Integers, summed: Floats, rate: float, u: float) -> 
         if count == 1 and u < -math.expm1(own):
             return 0
         logs[count], largest = own, max(largest, own)
-        if own < largest + _NEGLIGIBLE:
+        if own < largest + NEGLIGIBLE:
             totals = np.cumsum(np.exp(logs[:count] - largest))
             return np.searchsorted(totals, u * totals[-1])
     return -1

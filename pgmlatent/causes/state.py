@@ -19,6 +19,8 @@ ALPHA, STRENGTH, LEAK, ACTIVITY, POWER, LOG_LIKELIHOOD = range(6)
 
 EDGE = 1e-15
 """Kernels keep probabilities this far from 0 and 1, so that ratios are finite."""
+NEGLIGIBLE = -36.0
+"""A weight with this log, beside the largest, is lost in rounding."""
 
 MOST_SLOTS = 16_384
 """With more, a cell's code might not fit in its 16 bits."""

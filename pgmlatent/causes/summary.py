@@ -103,7 +103,7 @@ def summarize(predictor: Predictor, data: pd.DataFrame | None) -> CausesSummary:
         support=pd.DataFrame(linked.T, signs, causes),
         activations=activations,
         missing=missing,
-        notes=diagnostics.of_chains(draws),
+        notes=(*diagnostics.of_chains(draws), *diagnostics.of_graph(best)),
         _draws=draws,
     )
 

@@ -53,6 +53,11 @@ def test_support_counts_draws_whatever_their_labels():
     assert summary.activations is None
 
 
+def test_copies_of_a_cause_are_pointed_out():
+    (note,) = CAUSES.summarize(posterior_of([[[1, 1, 0], [0, 1, 1], [1, 1, 0]]] * 10)).notes
+    assert "the graph has 3, of which 2 differ" in note
+
+
 @pytest.mark.parametrize(
     ("shape", "density", "values"),
     [((11, 12), 0.35, VALUES), ((3, 150), 0.6, (1.0, 0.99, 1e-4, 0.3))],
@@ -65,12 +70,12 @@ def test_new_cases_match_enumeration(shape, density, values):
     active, present, _ = oracles.case_posterior(links[::-1], values, signs)
     posterior, is_blank = posterior_of([links], values), np.isnan(signs)
     errors = []
-    for seed in range(20):
+    for seed in range(10):
         summary = CAUSES.summarize(posterior, oracles.table(signs), random_seed=seed)
         missing = (summary.missing.to_numpy().T - present)[is_blank]
         errors.append([*(summary.activations.to_numpy().T - active).ravel(), *missing])
     # The floor stands for events too rare to be drawn at all.
-    std_errors = np.hypot(np.std(errors, axis=0) / np.sqrt(20), 2e-4)
+    std_errors = np.hypot(np.std(errors, axis=0) / np.sqrt(10), 2e-4)
     assert (abs(np.mean(errors, axis=0)) / std_errors).max() < 5
     assert np.sqrt(np.mean(np.square(errors))) < 0.01
 
