@@ -27,13 +27,12 @@ def causes_model(
     """`given` has numbers, or variables of the current model, for some hyperparameters."""
     if max_causes >= MOST_SLOTS:
         raise LimitError(f"max_causes must be below {MOST_SLOTS:,}.")
-    is_extended = any(isinstance(value, Variable) for value in given.values())
-    model = pm.Model.get_context(error_if_none=False) if is_extended else pm.Model(model=None)
-    if model is None:
+    model = pm.Model.get_context(error_if_none=False)
+    if model is None and any(isinstance(value, Variable) for value in given.values()):
         raise SpecError("Pass variables to to_pymc inside their model, as in `with pm.Model():`.")
     warn(*diagnostics.of_data(cases))
     (n_signs, n_cases), cells = cases.kinds.shape, np.flatnonzero(cases.kinds != BLANK)
-    with model:
+    with pm.Model() if model is None else model as model:
         model.add_coords({"sign": cases.signs, "cause": range(max_causes), "row": range(n_cases)})
         alpha, strength, leak, activity = (
             _hyperparameter(model, name, given.get(name), prior) for name in HYPERPARAMETERS

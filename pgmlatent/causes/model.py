@@ -1,6 +1,6 @@
 """`HiddenCauses`: the public verbs of the noisy-OR family."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -78,7 +78,7 @@ class HiddenCauses:
         thin: int = 1,
         moves: int | None = None,
         temperatures: int = 1,
-        initial_causes: int | Iterable[int] | None = None,
+        initial_causes: int | Sequence[int] | None = None,
         activations: bool = False,
         random_seed: RandomSeed = None,
         cores: int | None = None,
@@ -177,8 +177,8 @@ class HiddenCauses:
     ) -> "pm.Model":
         """A PyMC model whose `links` and `activations` are padded to `max_causes` columns.
 
-        `pm.sample` gives those two to `IndianBuffetStep`, and the rest to NUTS. For hyperpriors of
-        your own, call this inside your model and pass its variables: it is then extended.
+        `pm.sample` gives those two to `IndianBuffetStep`, and the rest to NUTS. Called inside a
+        model, this extends it, and that model's variables may stand for the hyperparameters.
         """
         from pgmlatent.backend import causes, causes_step  # noqa: F401  It registers the step.
 

@@ -33,7 +33,9 @@ class CausesPrior:
     def __post_init__(self) -> None:
         for name in HYPERPARAMETERS:
             pair = getattr(self, name)
-            if not isinstance(pair, tuple | list | np.ndarray) or np.shape(pair) != (2,):
+            if not isinstance(pair, tuple | list | np.ndarray) or np.array(pair, object).shape != (
+                2,
+            ):
                 law = "(shape, rate) of a Gamma" if name == "alpha" else "(a, b) of a Beta"
                 raise SpecError(
                     f"The prior of {name} is the pair {law}; got {pair!r}. To fix its value, "

@@ -1,6 +1,6 @@
 """Chains from empty and overfull starts, gathered into a trace."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
@@ -37,7 +37,7 @@ class CauseChains(Chains):
 
     moves: int | None
     temperatures: int
-    initial_causes: int | Iterable[int] | None
+    initial_causes: int | Sequence[int] | None
     activations: bool
 
     def __post_init__(self) -> None:
@@ -59,7 +59,7 @@ class CauseChains(Chains):
         given = self.initial_causes
         if given is None:
             return [0, int(np.clip(n_signs, *_OVERFULL))]
-        several: list[object] = list(given) if isinstance(given, Iterable) else []
+        several = np.array(given, dtype=object).ravel().tolist()
         counts = [whole_number("initial_causes", count, 0) for count in several or [given]]
         if max(counts) >= MOST_SLOTS:
             raise LimitError(f"initial_causes must be below {MOST_SLOTS:,}.")
@@ -71,7 +71,7 @@ def sample(cases: Cases, hyperparameters: Hyperparameters, options: CauseChains)
     require_slots(hyperparameters.fixed[ALPHA], n_signs)
     _require_room(options, cases.kinds, 1)
     starts = zip(options.seed.spawn(options.chains), cycle(options.starting_counts(n_signs)))
-    sweeps = (options.tune + options.draws) * (options.thin or 1) * options.temperatures
+    sweeps = (options.tune + options.draws) * (options.thin or 1) * int(options.temperatures)
     chains = options.workers.map(
         partial(_run_chain, cases.kinds, hyperparameters, options),
         list(starts),
@@ -90,7 +90,7 @@ def _run_chain(
     options: CauseChains,
     start: tuple[np.random.SeedSequence, int],
 ) -> Sequence[Record]:
-    rng, thin = np.random.default_rng(start[0]), int(options.thin or 1)
+    rng, thin = np.random.default_rng(start[0]), options.thin or 1
     rules = hyperparameters.rules(options.n_moves, is_finite=options.is_finite)
     state, tune = (
         _starting_state(kinds, hyperparameters, start[1], options.is_finite, rng),

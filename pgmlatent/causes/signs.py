@@ -23,14 +23,17 @@ class SignColumn:
     """Rows outside `counted` are passed over."""
 
     def __init__(self, name: str, cells: pd.Series, counted: Flags | None = None) -> None:
-        self._column = DiscreteColumn(name, cells, counted)
+        self._column = DiscreteColumn(
+            name, cells.astype(float) if cells.isna().all() else cells, counted
+        )
         labels = self._column.labels
         found = find_states([text.strip().lower() for text in labels], _SPELLINGS)
         places = {text: at for text, at in zip(labels, found, strict=True) if at is not None}
         # A value that the column does not show is spelt in the manner of one that it does.
-        manner = next(iter(places.values()), 0) // 2 * 2
-        for at in {manner, manner + 1} - {*places.values()}:
-            places[_SPELLINGS[at]] = at
+        shown, first = next(iter(places.items()), ("0", 0))
+        recase = str.upper if shown.isupper() else str.title if shown.istitle() else str.lower
+        for at in sorted({first, first ^ 1} - {*places.values()}):
+            places[recase(_SPELLINGS[at])] = at
         self._states, self._kinds = tuple(places), [at % 2 for at in places.values()]
 
     def kinds(self) -> Integers:
@@ -84,7 +87,9 @@ def encode(data: pd.DataFrame, signs: tuple[str, ...] | None, weights: str | Non
     """By default the signs are all the columns but the weights."""
     counts = Columns(data).weights(weights, signs or (), whole=True)
     if signs is None:
-        found = {str(name): None for name in data.columns if weights is None or name != weights}
+        found = {
+            str(name): None for name in data.columns if weights is None or str(name) != str(weights)
+        }
         if not found or "" in found:
             raise DataError("The table needs one column of signs or more, each with a name.")
         signs = tuple(found)

@@ -97,18 +97,22 @@ def _link_table(links: Any, signs: tuple[str, ...] | None) -> pd.DataFrame:
         children = {cause: as_names(own) for cause, own in links.items()}
         named = list(dict.fromkeys(sign for own in children.values() for sign in own))
         links = pd.DataFrame({c: [s in own for s in named] for c, own in children.items()}, named)
-    table = links.to_pandas() if hasattr(links, "dims") and links.ndim == 2 else links
-    cells = np.asarray(table, dtype=object)
+    if {*getattr(links, "dims", ())} == {"sign", "cause"}:
+        links = pd.DataFrame(
+            links.transpose("sign", "cause").values, as_names(links["sign"].values)
+        )
+    cells = np.asarray(links, dtype=object)
     if cells.ndim != 2 or not all(cell in (0, 1) for cell in cells.flat):
         raise SpecError(
             "links must be a graph, a dict of each cause's signs, or a table of 0 and 1 with a row "
             "for each sign and a column for each cause."
         )
-    if isinstance(table, pd.DataFrame) and not isinstance(table.index, pd.RangeIndex):
-        rows, causes = sign_names(table.index) if len(table) else (), as_names(table.columns)
-    else:
-        rows = signs or _named(len(cells))
-        causes = tuple(cause_names(cells.shape[1], rows))
+    rows, causes = (
+        None if isinstance(labels, pd.RangeIndex) else as_names(labels)
+        for labels in pd.DataFrame(links).axes
+    )
+    rows = (signs or _named(len(cells))) if rows is None else rows and sign_names(rows)
+    causes = causes or tuple(cause_names(cells.shape[1], signs or rows))
     signs = sign_names(signs or rows)
     if len(rows) != len(cells):
         raise SpecError(f"links has {len(cells)} rows, but there are {len(rows)} signs.")

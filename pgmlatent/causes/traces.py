@@ -115,8 +115,21 @@ def labelled_data(cases: Cases) -> dict[str, "xr.Dataset"]:
     return cases.rows.data(columns, {})
 
 
+def _without_prefix(group: Any) -> Any:
+    """A PyMC model that has a name puts it before those of its variables."""
+    names = [str(name) for name in getattr(group, "data_vars", ())]
+    prefixes = [name.removesuffix("links") for name in names if name.endswith("::links")]
+    if "links" in names or len(prefixes) != 1:
+        return group
+    import xarray as xr
+
+    return xr.Dataset(
+        {n.removeprefix(prefixes[0]): group[n] for n in names if n.startswith(prefixes[0])}
+    )
+
+
 def read_draws(trace: Any) -> Draws:
-    group = posterior_of(trace)
+    group = _without_prefix(posterior_of(trace))
     wanted = {"links": (*STEPS, "cause", "sign"), **dict.fromkeys(HYPERPARAMETERS, STEPS)}
     for name, dims in wanted.items():
         if name not in getattr(group, "data_vars", ()) or {*group[name].dims} != {*dims}:

@@ -27,10 +27,8 @@ class Chains:
 
     def __post_init__(self) -> None:
         one_of("method", self.method, self.methods)
-        whole_number("draws", self.draws)
-        whole_number("tune", self.tune, 0)
-        whole_number("chains", self.chains)
-        if self.thin is not None:
-            whole_number("thin", self.thin)
+        for name, least in (("draws", 1), ("tune", 0), ("chains", 1), ("thin", 1)):
+            if name != "thin" or self.thin is not None:
+                object.__setattr__(self, name, whole_number(name, getattr(self, name), least))
         if positive_number("target_accept", self.target_accept) >= 1:
             raise SpecError(f"target_accept must be below 1; got {self.target_accept!r}.")

@@ -49,7 +49,7 @@ class Columns:
             return np.ones(len(self.data))
         if not isinstance(name, str | int):
             raise DataError("weights must be the name of a column of counts.")
-        if name in nodes:
+        if str(name) in nodes:
             raise DataError(f"Column {name!r} cannot be both the weights and a node.")
         column = self.get(str(name))
         numbers = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float)

@@ -34,7 +34,8 @@ def unmixed(draws: Floats, remedy: str) -> tuple[str, ...]:
         effective = array_stats.ess(draws, chain_axis=0, draw_axis=1).min()
     if r_hat <= _MOST_R_HAT and effective >= _LEAST_EFFECTIVE_DRAWS:
         return ()
+    reached = f"reaches {r_hat:.2f}" if r_hat < 100 else "passes 100"
     return (
-        f"The chains have not mixed: R-hat reaches {r_hat:.3g}, and the effective number of draws "
+        f"The chains have not mixed: R-hat {reached}, and the effective number of draws "
         f"falls to {effective:.0f}. {remedy}",
     )

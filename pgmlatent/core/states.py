@@ -172,6 +172,8 @@ class DiscreteColumn:
     def _native(self, state: str) -> Any:
         """A state that the column does not show, as a number or a boolean if it holds those."""
         dtype = self.column.array.categories.dtype if self.is_categorical else self.column.dtype
+        if pd.api.types.is_object_dtype(dtype) and not self.is_categorical:
+            dtype = self.column.dropna().infer_objects().dtype
         meaning = _meaning(state)
         if dtype.kind in "iuf" and isinstance(meaning, Decimal):
             return int(meaning) if meaning == int(meaning) else float(meaning)

@@ -107,6 +107,18 @@ def test_nuts_on_the_users_own_hyperprior_agrees_with_sample():
     assert largest_z(ours - theirs) < 4
 
 
+def test_a_named_model_is_extended_and_its_trace_is_read():
+    causes = pgl.HiddenCauses(1, 0.8, activity=0.3)
+    with pm.Model(name="ward"):
+        causes.to_pymc(DATA, leak=0.1)
+        trace = pm.sample(20, tune=0, chains=1, **QUIET)
+    summary = causes.summarize(trace)
+    assert summary.parameters["mean"].tolist() == [1, 0.8, 0.1, 0.3]
+    assert summary.n_causes @ summary.n_causes.index == pytest.approx(
+        float(trace.posterior["ward::n_causes"].mean())
+    )
+
+
 def test_reaching_the_padding_is_an_error():
     model = pgl.HiddenCauses(5, 0.8, 0.1, 0.3).to_pymc(DATA, max_causes=4)
     with pytest.raises(pgl.LimitError, match="Raise max_causes"):

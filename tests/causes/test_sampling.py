@@ -78,6 +78,15 @@ def test_thinning_keeps_every_so_many_sweeps(data):
     assert (thinned == brief(data, draws=6, tune=6).posterior.leak.values[:, 2::3]).all()
 
 
+def test_numpy_integers_are_options(data):
+    options = {"draws": 5, "tune": 100, "thin": 3, "moves": 2, "temperatures": 2, "chains": 2}
+    narrow = {name: np.int8(value) for name, value in options.items()}
+    assert_same_draws(
+        brief(data[:60], initial_causes=np.array(2), **narrow),
+        brief(data[:60], initial_causes=2, **options),
+    )
+
+
 def test_chains_start_empty_and_overfull_in_turn(data):
     counts = brief(data, tune=0, method="rjmcmc").posterior.n_columns[:, 0]
     assert counts[::2].max() <= 2
@@ -150,6 +159,7 @@ def test_weights_columns_and_blank_rows(data):
     counts = np.arange(len(data)) % 3
     expanded = brief(data.loc[data.index.repeat(counts)])
     assert_same_draws(expanded, brief(data.assign(n=counts), weights="n"))
+    assert_same_draws(expanded, brief(data.join(pd.Series(counts, name=5)), weights="5"))
     padded = data.reindex(range(-3, len(data))).assign(label="x")
     assert_same_draws(brief(data), brief(padded, pgl.HiddenCauses(columns=data.columns)))
 
@@ -199,6 +209,7 @@ def test_awkward_names_survive(data, tmp_path):
         (lambda d: pgl.HiddenCauses(columns=["a", "a"]), pgl.SpecError, "'a' more than once"),
         (lambda d: pgl.CausesPrior(leak=0.1), pgl.SpecError, r"HiddenCauses\(leak=...\)"),
         (lambda d: pgl.CausesPrior(alpha=(1, 0)), pgl.SpecError, "prior of alpha"),
+        (lambda d: pgl.CausesPrior(leak=(1, (2, 3))), pgl.SpecError, "prior of leak"),
         (lambda d: pgl.CausesPrior(mean_columns=1), pgl.SpecError, "above 1"),
         (lambda d: CAUSES.sample(d, method="nuts"), pgl.SpecError, "'gibbs', 'rjmcmc'"),
         (lambda d: CAUSES.sample(d, method="rjmcmc", moves=2), pgl.SpecError, "moves is for"),

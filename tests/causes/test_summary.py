@@ -112,6 +112,15 @@ def test_impute_keeps_each_columns_spelling_and_the_other_columns():
     assert filled.dtypes.equals(data.dtypes)
 
 
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [([None, False], [True, False]), ([None, None], [1, 0]), ([None, "No"], ["Yes", "No"])],
+)
+def test_impute_spells_a_value_that_the_column_lacks(column, expected):
+    data = pd.DataFrame({"s0": pd.Series(column, dtype=object), "s1": [1, 0], "s2": [1, 0]})
+    assert CAUSES.impute(data, posterior=posterior_of([[[1, 1, 1]]])).s0.tolist() == expected
+
+
 def test_imputed_draws_are_joint():
     links, signs = np.array([[1, 1, 1], [1, 0, 0]]), np.array([[1], [np.nan], [np.nan]])
     _, present, both = oracles.case_posterior(links, VALUES, signs)
@@ -157,11 +166,17 @@ def test_links_may_be_a_graph_a_dict_or_a_table():
         "flu [latent]; cold [latent]; flu -> {a b}; cold -> b",
         named,
         pd.DataFrame({"flu": [1, 1], "cold": [True, False]}, ["b", "a"]),
+        pd.DataFrame({"flu": [1, 1, 0], "cold": [0, 1, 0]}),
     )
     tables = [CAUSES.simulate(50, signs=[*"abc"], links=own, random_seed=0) for own in forms]
     for own in tables:
         pd.testing.assert_frame_equal(own, tables[0])
         assert own.attrs["links"] == named
+    drawn = posterior_of([[[1, 1, 0], [0, 1, 0]]]).links[0, 0].assign_coords(sign=[0, 1, 2])
+    assert CAUSES.simulate(1, links=drawn).attrs["links"] == {
+        "cause_1": ["0", "1"],
+        "cause_2": ["1"],
+    }
 
 
 @pytest.mark.parametrize(
