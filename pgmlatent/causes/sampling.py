@@ -12,7 +12,8 @@ from pgmlatent.causes import diagnostics
 from pgmlatent.causes.chain import DEFAULT_MOVES, GIBBS, REVERSIBLE_JUMP, Chain
 from pgmlatent.causes.prior import Hyperparameters, require_slots
 from pgmlatent.causes.signs import Cases
-from pgmlatent.causes.state import ALPHA, MOST_SLOTS, PRESENT, Rules, State, new_state
+from pgmlatent.causes.starts import eased_in, starting_state
+from pgmlatent.causes.state import ALPHA, MOST_SLOTS
 from pgmlatent.causes.sweeps import Record
 from pgmlatent.causes.traces import MOST_BITS, labelled_data, labelled_draws, read_draws
 from pgmlatent.core.arrays import Integers
@@ -25,10 +26,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _OVERFULL = (10, 50)
-_FEWEST_CASES = 25
 _MOST_TEMPERATURES = 100
-# Chains start where causes can show: strong, seldom active, and with little leak.
-_STARTS_FROM, _STARTS_TO = (0.5, 0.6, 0.01, 0.05), (2.0, 0.95, 0.1, 0.2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,47 +90,16 @@ def _run_chain(
 ) -> Sequence[Record]:
     rng, thin = np.random.default_rng(start[0]), options.thin or 1
     rules = hyperparameters.rules(options.n_moves, is_finite=options.is_finite)
-    state, tune = (
-        _starting_state(kinds, hyperparameters, start[1], options.is_finite, rng),
-        options.tune * thin,
-    )
+    state = starting_state(kinds, hyperparameters, start[1], options.is_finite, rng)
+    tune, updates = options.tune * thin, REVERSIBLE_JUMP if options.is_finite else GIBBS
     if rules.moves:
-        state, tune = _eased_in(kinds, state, rules, tune, rng)
-    chain = Chain(
-        state, REVERSIBLE_JUMP if options.is_finite else GIBBS, rules, rng, options.temperatures
-    )
+        state, tune = eased_in(kinds, state, rules, tune, rng)
+    chain = Chain(state, updates, rules, rng, options.temperatures)
     records = []
     for record in chain.run(tune, options.draws, thin, activations=options.activations):
         records.append(_largest_first(record))
         _require_room(options, kinds, records[-1].links.shape[1])
     return records
-
-
-def _eased_in(
-    kinds: Integers, state: State, rules: Rules, tune: int, rng: np.random.Generator
-) -> tuple[State, int]:
-    """Spend up to half of `tune` on ever more of the cases, and return the sweeps that are left.
-
-    The barriers between modes grow with the cases, so a poor start is best left while they are few.
-    """
-    order = rng.permutation(kinds.shape[1])
-    halvings = (len(order) // (2 * _FEWEST_CASES)).bit_length()
-    if not halvings or tune < 2 * halvings:
-        return state, tune
-    links, activations, values = (
-        state.links[state.taken],
-        state.activations[state.taken],
-        state.values,
-    )
-    sweeps = tune // (2 * halvings)
-    for halving in range(halvings, 0, -1):
-        some = order[: len(order) >> halving]
-        part = new_state(kinds[:, some], links, activations[:, some], values)
-        (last,) = Chain(part, GIBBS, rules, rng).run(0, 1, sweeps, activations=True)
-        links, values = last.links[0, : last.n_columns[0]], last.values[0]
-        activations = np.zeros((len(links), len(order)), np.uint8)
-        activations[:, some] = last.activations[0, : len(links)]
-    return new_state(kinds, links, activations, values), tune - sweeps * halvings
 
 
 def _largest_first(record: Record) -> Record:
@@ -142,26 +109,6 @@ def _largest_first(record: Record) -> Record:
     places = np.arange(len(order))[:, None], order
     activations = record.activations[places] * (sizes[places] > 0)[..., None]
     return record._replace(links=record.links[places], activations=activations)
-
-
-def _starting_state(
-    kinds: Integers,
-    hyperparameters: Hyperparameters,
-    n_causes: int,
-    is_finite: bool,
-    rng: np.random.Generator,
-) -> State:
-    """Each cause starts with the signs of a random case. Random links would die in one sweep."""
-    (n_signs, n_cases), is_present = kinds.shape, kinds == PRESENT
-    shown = np.flatnonzero(is_present.any(axis=0))
-    if len(shown):
-        links = is_present[:, rng.choice(shown, n_causes)].T
-    else:
-        links = rng.integers(n_signs, size=(n_causes, 1)) == np.arange(n_signs)
-    if is_finite and not n_causes:
-        links = np.zeros((1, n_signs), dtype=bool)
-    values = hyperparameters.filled(rng.uniform(_STARTS_FROM, _STARTS_TO))
-    return new_state(kinds, links, np.zeros((len(links), n_cases), np.uint8), values)
 
 
 def _require_room(options: CauseChains, kinds: Integers, n_causes: int) -> None:

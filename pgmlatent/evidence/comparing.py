@@ -133,8 +133,8 @@ class _Candidate:
             return pymc_scorer(self.model, settings)
         if not hasattr(self.model, "_scorer"):
             raise SpecError(
-                f"A {type(self.model).__name__} is not a model. Pass, for example, a "
-                "DiscreteNetwork, the .model of a fit, or a PyMC model."
+                f"A {type(self.model).__name__} is not a model that has an evidence. Pass, for "
+                "example, a DiscreteNetwork, the .model of a fit, or a PyMC model."
             )
         return self.model._scorer(self.data, self.weights, settings)
 
