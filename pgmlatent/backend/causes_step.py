@@ -6,10 +6,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
-from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from pgmlatent.backend.causes import ACTIVATIONS, LINKS, SIGNS, padding_message
+from pgmlatent.backend.dependents import dependents
 from pgmlatent.causes.chain import DEFAULT_MOVES, GIBBS, Chain
 from pgmlatent.causes.state import BLANK, Rules, new_state
 from pgmlatent.core.errors import LimitError, SpecError
@@ -41,7 +41,12 @@ class IndianBuffetStep(BlockedStep):
         model = pm.modelcontext(model)
         signs = _signs_of(model, vars)
         links, activations, strength, leak, cells = _parameters(signs)
-        _require_no_other_use(model, links, activations, signs)
+        for child in dependents(model, links, activations):
+            if child is not signs:
+                raise SpecError(
+                    f"{child.name!r} depends on the links or the activations, which the step would "
+                    "overlook. Only Deterministics may."
+                )
         self.vars = [model.rvs_to_values[own] for own in (links, activations)]
         self.sweeps, self.rng = whole_number("sweeps", sweeps), np.random.default_rng(rng)
         self.rules = Rules.holding_values(whole_number("moves", moves, 0))
@@ -96,13 +101,3 @@ def _signs_of(model: pm.Model, vars: Any) -> TensorVariable:
             "must be free, and the signs observed."
         )
     return found[0]
-
-
-def _require_no_other_use(model: pm.Model, *own: TensorVariable) -> None:
-    for child in [*model.basic_RVs, *model.potentials]:
-        others = [other for other in model.basic_RVs if other is not child]
-        if child not in own and {*own[:2]}.intersection(ancestors([child], blockers=others)):
-            raise SpecError(
-                f"{child.name!r} depends on the links or the activations, which the step would "
-                "overlook. Only Deterministics may."
-            )

@@ -7,10 +7,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.step_methods.compound import BlockedStep, StepMethodState
-from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
 
+from pgmlatent.backend.dependents import dependents
 from pgmlatent.backend.giw import GInverseWishartRV
 from pgmlatent.backend.giw_transform import SparseCovariance
 from pgmlatent.core.arrays import Floats
@@ -66,10 +66,7 @@ class GInverseWishartStep(BlockedStep):
 
 def _residuals(model: pm.Model, covariance: TensorVariable) -> list[TensorVariable]:
     found = []
-    for child in [*model.basic_RVs, *model.potentials]:
-        others = [other for other in model.basic_RVs if other is not child]
-        if child is covariance or covariance not in ancestors([child], blockers=others):
-            continue
+    for child in dependents(model, covariance):
         op = child.owner.op
         mean, given = op.dist_params(child.owner) if isinstance(op, pm.MvNormal) else (None, child)
         while given.owner and isinstance(given.owner.op, DimShuffle):
