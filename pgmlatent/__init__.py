@@ -21,6 +21,8 @@ from pgmlatent.io.fits import load
 from pgmlatent.io.networks import read_graph, read_network, write_network
 from pgmlatent.io.tables import read_table
 from pgmlatent.structure.enumeration import bipartite_structures
+from pgmlatent.structure.learning import learn_structure
+from pgmlatent.structure.result import StructureFit
 
 if TYPE_CHECKING:
     from pgmlatent.backend.causes_step import IndianBuffetStep
@@ -47,11 +49,13 @@ __all__ = [
     "LimitError",
     "ModelWarning",
     "SpecError",
+    "StructureFit",
     "VariationalFit",
     "bipartite_structures",
     "compare",
     "estimate_evidence",
     "latent_class",
+    "learn_structure",
     "load",
     "read_graph",
     "read_network",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pgmlatent.core.errors import SpecError, listed, suggestion
 from pgmlatent.core.options import as_names, one_of
-from pgmlatent.graph import dagitty, dot, interchange, lavaan, separation
+from pgmlatent.graph import dagitty, dot, equivalence, interchange, lavaan, separation
 from pgmlatent.graph.spec import MARKS, Edge, Key, Spec, canonical, describe
 
 if TYPE_CHECKING:
@@ -163,6 +163,22 @@ class Graph:
             for child, name in product(self.children(node), ("variance", "intercept")):
                 attributes.get(child, {}).pop(name, None)
         return Graph(Spec.of(kept, edges, attributes, "dag" if self.latent else self.kind))
+
+    def cpdag(self) -> "Graph":
+        """The equivalence class: an edge is undirected if equivalent graphs have it both ways.
+
+        >>> g = Graph.parse("A -> B -> C <- D").cpdag()
+        >>> g.kind, g.undirected
+        ('pdag', (('A', 'B'),))
+        """
+        return self if self.kind == "pdag" else Graph(equivalence.completed(self))
+
+    def hamming_distance(self, other: "Graph | str") -> int:
+        """The number of pairs of nodes that the two graphs join differently.
+
+        To leave out directions that no data could tell, compare their `cpdag()`.
+        """
+        return equivalence.hamming_distance(self, as_graph(other))
 
     def with_edges(self, *, add: Edges = (), remove: Edges = ()) -> "Graph":
         """A changed copy. An edge is text such as "a <-> b", or a (parent, child) pair."""

@@ -173,7 +173,7 @@ class Spec:
         cls,
         nodes: Iterable[str],
         edges: Iterable[Edge],
-        attributes: Mapping[Key, Mapping[str, Any]],
+        attributes: Mapping[Any, Mapping[str, Any]],
         kind: str = "dag",
     ) -> "Spec":
         """Attributes of anything but these nodes and edges, or the whole, are left out."""

@@ -18,6 +18,7 @@ from pgmlatent.discrete.network import DiscreteNetwork
 from pgmlatent.gaussian.fitting import GaussianFit
 from pgmlatent.gaussian.network import GaussianNetwork
 from pgmlatent.io.text import FilePath, read_bytes, replacing
+from pgmlatent.structure.result import GaussianStructureFit, StructureFit
 
 FORMAT_VERSION = 1
 
@@ -25,6 +26,8 @@ _RESULTS: dict[str, Any] = {
     "Fit": Fit,
     "VariationalFit": VariationalFit,
     "GaussianFit": GaussianFit,
+    "StructureFit": StructureFit,
+    "GaussianStructureFit": GaussianStructureFit,
 }
 _MODELS: dict[str, Any] = {"DiscreteNetwork": DiscreteNetwork, "GaussianNetwork": GaussianNetwork}
 

@@ -1,1 +1,1 @@
-"""Sets of candidate graphs."""
+"""Candidate graphs: enumerating them, and searching among them."""

@@ -1,0 +1,55 @@
+"""Markov equivalence classes of directed graphs, and the distance between two graphs."""
+
+from collections.abc import Collection
+from itertools import combinations, permutations
+from typing import TYPE_CHECKING
+
+from pgmlatent.core.errors import SpecError, listed
+from pgmlatent.graph.spec import Edge, Spec, canonical
+
+if TYPE_CHECKING:
+    from pgmlatent.graph.graph import Graph
+
+
+def completed(graph: "Graph", known: Collection[tuple[str, str]] = ()) -> Spec:
+    """Direct the edges of unshielded colliders and those `known`, and all that follows from them.
+
+    What follows is given by the four rules of Meek (1995). Edges from covariates are known.
+    """
+    for edge in graph.edges:
+        if edge[1] != "->":
+            raise SpecError(
+                f"A CPDAG is the class of a directed graph, and this one has {' '.join(edge)}."
+            )
+    adjacent = {node: {*graph.parents(node), *graph.children(node)} for node in graph.nodes}
+    arrows = {(a, b) for a, b in graph.directed if (a, b) in known or a in graph.covariates}
+    for node in graph.nodes:
+        for a, b in permutations(graph.parents(node), 2):
+            if a not in adjacent[b]:
+                arrows.add((a, node))
+
+    def follows(a: str, b: str) -> bool:
+        shared = adjacent[a] & adjacent[b]
+        into_b = [c for c in shared if (c, b) in arrows]
+        return (
+            any((c, a) in arrows for c in adjacent[a] - adjacent[b])
+            or any((a, c) in arrows for c in into_b)
+            or any(c not in adjacent[d] for c, d in combinations(into_b, 2))
+            or any((d, c) in arrows for c in into_b for d in adjacent[a] - adjacent[b] - {b})
+        )
+
+    while found := {edge for edge in graph.directed if edge not in arrows and follows(*edge)}:
+        arrows |= found
+    edges = [(a, "->" if (a, b) in arrows else "--", b) for a, b in graph.directed]
+    attributes = {key: given for key, given in graph.attributes.items() if isinstance(key, str)}
+    return Spec.of(graph.nodes, edges, attributes, "pdag")
+
+
+def hamming_distance(first: "Graph", second: "Graph") -> int:
+    if odd := set(first.nodes) ^ set(second.nodes):
+        raise SpecError(f"The graphs need the same nodes, but only one has {listed(sorted(odd))}.")
+    return len({frozenset(edge[::2]) for edge in _edges(first) ^ _edges(second)})
+
+
+def _edges(graph: "Graph") -> set[Edge]:
+    return {canonical(*edge) for edge in graph.edges}

@@ -1,0 +1,207 @@
+"""Discrete networks, as the search sees them."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pgmlatent.core.arrays import Floats, Integers
+from pgmlatent.core.errors import DataError, LimitError
+from pgmlatent.core.parallel import Workers
+from pgmlatent.core.restarts import Search
+from pgmlatent.core.states import MISSING
+from pgmlatent.discrete import specs
+from pgmlatent.discrete.cases import Cases, encode
+from pgmlatent.discrete.completion import Completer
+from pgmlatent.discrete.dirichlet import Concentration
+from pgmlatent.discrete.engine import Engine
+from pgmlatent.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
+from pgmlatent.discrete.layout import Layout
+from pgmlatent.discrete.learning import Learner
+from pgmlatent.discrete.network import DiscreteNetwork
+from pgmlatent.evidence.result import Evidence
+from pgmlatent.evidence.scoring import Settings, run_method
+from pgmlatent.graph import Graph
+from pgmlatent.graph.spec import Spec
+from pgmlatent.structure import counts
+from pgmlatent.structure.counts import CountScreen
+from pgmlatent.structure.family import EM_PRECISION, Candidate, Family, distinct
+from pgmlatent.structure.knowledge import Knowledge
+from pgmlatent.structure.shape import Shape
+
+SCORES = {"bic": counts.BIC, "bdeu": counts.BDEU, "k2": counts.K2}
+MAX_STATES = 100
+MAX_HIDDEN_STATES = 10
+
+_DRAWS, _FEWER_DRAWS = 40_000, 5_000
+_FRESH_STARTS = 4
+_EM = Search(restarts=1, max_iter=300, tol=EM_PRECISION / 5, workers=Workers(1))
+# EM never leaves a probability of zero, so starts and completions stay just inside.
+_SMOOTHING = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class DiscreteFamily(Family):
+    """`blank` names every node's states. A candidate's parameters are its flat tables.
+
+    `strength` is BDeu's equivalent sample size, and `tree_size` limits exact inference.
+    """
+
+    strength: float
+    tree_size: int
+
+    @classmethod
+    def of(
+        cls,
+        blank: Graph,
+        knowledge: Knowledge,
+        data: pd.DataFrame,
+        weights: str | None,
+        **settings: Any,
+    ) -> Self:
+        cases = encode(specs.checked_graph(blank), data, weights).informative()
+        for node, states in cases.layout.states.items():
+            if len(states) > MAX_STATES:
+                raise DataError(
+                    f"Column {node!r} has {len(states):,} states, and the search takes "
+                    f'{MAX_STATES}. Leave it out, group its values, or use family="gaussian".'
+                )
+        cells, totals = distinct(cases.codes.T, cases.weights)
+        return cls(cases.layout.graph, knowledge, cells, totals, **settings)
+
+    @property
+    def is_complete(self) -> bool:
+        return bool((self._codes != MISSING).all())
+
+    def fit(
+        self,
+        shape: Shape,
+        screen: CountScreen | None,
+        rng: np.random.Generator,
+        fresh: Sequence[int] = (),
+    ) -> Candidate:
+        cases = self._cases(shape)
+        layout = cases.layout
+        for node, span in layout.spans.items():
+            if (size := span.stop - span.start) > counts.MAX_TABLE:
+                raise LimitError(
+                    f"The table of {node!r} would have {size:,} entries, and the search takes "
+                    f"{counts.MAX_TABLE:,}. Give it fewer parents."
+                )
+        learner = Learner(cases, self._concentration(layout), self.tree_size)
+        starts = (
+            self._start(layout, screen, rng, fresh) for _ in range(_FRESH_STARTS if fresh else 1)
+        )
+        score, tables = max((self._climb(learner, own) for own in starts), key=lambda own: own[0])
+        return Candidate(self, shape, score, tables)
+
+    def screen(self, candidate: Candidate, rng: np.random.Generator) -> CountScreen:
+        """Each row is completed several times, in proportion to its weight, from its posterior."""
+        rows = fewer_rows = self._codes, self.weights
+        if not self.is_complete:
+            draws, fewer = self._draws(_DRAWS), self._draws(_FEWER_DRAWS)
+            source = np.repeat(np.arange(len(draws)), draws)
+            cases = self._cases(candidate.shape).select(source)
+            engine = Engine(cases, 100 * self.tree_size, completing=self.blank.nodes)
+            codes = Completer(engine).complete(candidate.parameters, rng)
+            rows = _merged(codes, (self.weights / draws)[source])
+            is_early = np.arange(len(source)) - (draws.cumsum() - draws)[source] < fewer[source]
+            fewer_rows = _merged(codes[:, is_early], (self.weights / fewer)[source[is_early]])
+        sizes = np.array(self._layout.sizes)
+        return CountScreen(rows, fewer_rows, sizes, SCORES[self.score], self.strength)
+
+    def with_hidden(self, name: str, knowledge: Knowledge) -> list[Self]:
+        sizes = range(2, MAX_HIDDEN_STATES + 1)
+        return [self._with_hidden(name, knowledge, MISSING, states=size) for size in sizes]
+
+    def model(self, graph: Graph) -> DiscreteNetwork:
+        return DiscreteNetwork(
+            graph,
+            concentration=self._concentration(specs.declared_layout(graph)),
+            max_tree_size=max(self.tree_size, DEFAULT_MAX_TREE_SIZE),
+        )
+
+    def fitted(self, candidate: Candidate) -> DiscreteNetwork:
+        layout = self._cases(candidate.shape).layout
+        return self.model(layout.graph)._with(layout, candidate.parameters)
+
+    def evidence(
+        self, graph: Graph, data: pd.DataFrame, weights: str | None, method: str, settings: Settings
+    ) -> Evidence:
+        """Under Dirichlet(1). Only the families with an unknown cell need annealing."""
+        is_whole = (self._codes != MISSING).all(axis=1)
+        whole = {node for node, flag in zip(self.blank.nodes, is_whole, strict=True) if flag}
+        scored = set(graph.nodes) - set(graph.covariates)
+        closed = {node for node in scored if whole.issuperset((node, *graph.parents(node)))}
+        parts = [
+            run_method(DiscreteNetwork(_scoring(graph, own))._scorer(data, weights, settings), how)[
+                0
+            ]
+            for own, how in ((closed, "exact"), (scored - closed, method))
+            if own
+        ]
+        return replace(parts[-1], log_evidence=sum(part.log_evidence for part in parts))
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return specs.declared_layout(self.blank)
+
+    @cached_property
+    def _codes(self) -> Integers:
+        return np.ascontiguousarray(self.cells.T)
+
+    def _cases(self, shape: Shape) -> Cases:
+        layout = Layout(self.graph(shape), self._layout.states)
+        return Cases(layout, self._codes, self.weights, pd.RangeIndex(len(self.weights)))
+
+    def _concentration(self, layout: Layout) -> Concentration:
+        if self.score != "bdeu":
+            return 1.0
+        sizes = {node: math.prod(layout.shape(node)) for node in layout.scored}
+        return {node: self.strength / size for node, size in sizes.items()}
+
+    def _start(
+        self,
+        layout: Layout,
+        screen: CountScreen | None,
+        rng: np.random.Generator,
+        fresh: Collection[int],
+    ) -> Floats:
+        flat = rng.standard_exponential(layout.n_entries)
+        for node, span in layout.spans.items():
+            family = [layout.index[member] for member in layout.family(node)]
+            if screen and not any(member in fresh for member in family):
+                flat[span] = screen.counts(np.array(family)) + _SMOOTHING
+        return layout.normalised(flat)
+
+    def _climb(self, learner: Learner, start: Floats) -> tuple[float, Floats]:
+        layout, unused = learner.layout, np.random.SeedSequence(0)
+        if self.score == "bic":
+            found = learner.maximise(_EM, unused, None, start)
+            penalty = learner.n_parameters * math.log(learner.cases.n_rows) / 2
+            return found.log_likelihood - penalty, layout.normalised(found.counts + _SMOOTHING)
+        best = learner.variational(_EM, unused, start, alone=True).best
+        return best.objective, layout.normalised(best.point**2 + _SMOOTHING)
+
+    def _draws(self, total: int) -> Integers:
+        has_blank = (self._codes == MISSING).any(axis=0)
+        shares = self.weights * has_blank / self.weights[has_blank].sum()
+        return np.maximum(np.round(total * shares), 1).astype(np.int64)
+
+
+def _merged(codes: Integers, weights: Floats) -> tuple[Integers, Floats]:
+    rows, totals = distinct(codes.T, weights)
+    return np.ascontiguousarray(rows.T), totals
+
+
+def _scoring(graph: Graph, nodes: Collection[str]) -> Graph:
+    """The part of a graph that scores these nodes. Their other parents become covariates."""
+    edges = [edge for edge in graph.edges if edge[2] in nodes]
+    given = {edge[0] for edge in edges}.difference(nodes)
+    kept = [node for node in graph.nodes if node in nodes or node in given]
+    attributes = {node: {**graph.attributes[node], "covariate": node in given} for node in kept}
+    return Graph(Spec.of(kept, edges, attributes))

@@ -1,0 +1,119 @@
+"""Gaussian networks, as the search sees them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.parallel import Workers
+from pgmlatent.core.restarts import Search
+from pgmlatent.evidence.result import Evidence
+from pgmlatent.evidence.scoring import Settings, run_method
+from pgmlatent.gaussian import specs
+from pgmlatent.gaussian.cases import Cases, encode
+from pgmlatent.gaussian.learner import Learner
+from pgmlatent.gaussian.likelihood import complete
+from pgmlatent.gaussian.maximum import Surface
+from pgmlatent.gaussian.network import GaussianNetwork
+from pgmlatent.gaussian.structure import Structure
+from pgmlatent.graph import Graph
+from pgmlatent.graph.graph import with_attributes
+from pgmlatent.structure.covariances import CovarianceScreen
+from pgmlatent.structure.family import ROUNDING, Candidate, Family, distinct
+from pgmlatent.structure.knowledge import Knowledge
+from pgmlatent.structure.shape import Shape
+
+_FRESH_STARTS = 2
+_MOST_STEPS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianFamily(Family):
+    """A hidden node's error variance is 1, which sets its scale whatever children it has.
+
+    A candidate's parameters are flat, and measured from the columns' means.
+    """
+
+    @classmethod
+    def of(
+        cls, blank: Graph, knowledge: Knowledge, data: pd.DataFrame, weights: str | None
+    ) -> Self:
+        blank = with_attributes(blank, {node: {"variance": 1.0} for node in blank.latent})
+        structure = Structure(specs.checked_graph(blank), intercepts=True)
+        cases = encode(structure, data, weights).informative()
+        values = cases.values[:, structure.positions(blank.nodes)]
+        # One spelling of a blank and of zero, since rows are told apart by their bytes.
+        values = np.where(np.isnan(values), np.nan, values + 0.0)
+        return cls(blank, knowledge, *distinct(values, cases.weights), score="bic")
+
+    @property
+    def is_complete(self) -> bool:
+        return not np.isnan(self.cells).any()
+
+    def fit(
+        self,
+        shape: Shape,
+        screen: CovarianceScreen | None,
+        rng: np.random.Generator,
+        fresh: Sequence[int] = (),
+    ) -> Candidate:
+        surface = Surface(learner := self._learner(shape), has_prior=False)
+        search = Search(_FRESH_STARTS if fresh else 1, _MOST_STEPS, ROUNDING / 100, Workers(1))
+        start = None if fresh or not screen else self._start(learner.structure, shape, screen)
+        best = surface.maximum(search, np.random.SeedSequence(rng.integers(2**63)), start).best
+        penalty = learner.n_parameters * math.log(learner.cases.n_rows) / 2
+        return Candidate(self, shape, best.objective - penalty, surface.flat(best.point))
+
+    def screen(self, candidate: Candidate, rng: np.random.Generator) -> CovarianceScreen:
+        """The expected covariance of all the nodes, which is exact."""
+        learner, flat = self._learner(candidate.shape), candidate.parameters
+        structure, n = learner.structure, learner.cases.n_rows
+        errors, scatter = structure.residuals(flat), np.zeros((structure.m, structure.m))
+        form = errors.T @ np.linalg.solve(structure.split(flat)[1], errors)
+        complete(learner.patterns, form, np.zeros(0), scatter)
+        own = structure.positions(self.blank.nodes)
+        covariance = scatter[np.ix_(own, own)] / n - np.outer(*[scatter[own, -1] / n] * 2)
+        n_seen = self.weights @ ~np.isnan(self.cells)
+        n_seen[self.hidden] = n
+        return CovarianceScreen(covariance, n, n_seen, self.blank.nodes)
+
+    def with_hidden(self, name: str, knowledge: Knowledge) -> list[Self]:
+        return [self._with_hidden(name, knowledge, np.nan, variance=1.0)]
+
+    def model(self, graph: Graph) -> GaussianNetwork:
+        return GaussianNetwork(graph)
+
+    def fitted(self, candidate: Candidate) -> GaussianNetwork:
+        flat = self._learner(candidate.shape).restored(candidate.parameters)
+        return self.model(candidate.graph)._with(flat)
+
+    def evidence(
+        self, graph: Graph, data: pd.DataFrame, weights: str | None, method: str, settings: Settings
+    ) -> Evidence:
+        return run_method(self.model(graph)._scorer(data, weights, settings), method)[0]
+
+    def _learner(self, shape: Shape) -> Learner:
+        structure = Structure(self.graph(shape), intercepts=True)
+        values = np.ones((len(self.cells), structure.m))
+        values[:, structure.positions(self.blank.nodes)] = self.cells
+        return Learner(Cases(structure, values, self.weights, pd.RangeIndex(len(values)), {}), None)
+
+    def _start(self, structure: Structure, shape: Shape, screen: CovarianceScreen) -> Floats:
+        """Each node's regression on its parents."""
+        covariance, slopes = screen.covariance, np.zeros_like(screen.covariance)
+        for node, own in enumerate(map(sorted, shape.parents)):
+            if own:
+                among = covariance[np.ix_(own, own)]
+                slopes[node, own] = np.linalg.lstsq(among, covariance[own, node])[0]
+        left = np.diag(covariance) - (slopes * covariance).sum(axis=1)
+        units = np.ones(len(left))
+        units[self.hidden] = np.sqrt(left[self.hidden])
+        columns = [self.blank.nodes.index(node) for node in structure.columns]
+        rows = columns[: structure.p]
+        coefficients = (slopes * units / units[:, None])[np.ix_(rows, columns)]
+        noise = np.diag((left / units**2)[rows])
+        return structure.joined(np.pad(coefficients, [(0, 0), (0, 1)]), noise)

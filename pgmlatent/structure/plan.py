@@ -1,0 +1,71 @@
+"""The stages of a search, as tasks that a worker can run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pgmlatent.core.errors import DataError
+from pgmlatent.graph import Graph, equivalence
+from pgmlatent.structure import discovery
+from pgmlatent.structure.budget import Budget
+from pgmlatent.structure.clusters import LEAST_CHILDREN
+from pgmlatent.structure.family import Candidate, Family
+from pgmlatent.structure.finalists import DECISIVE
+from pgmlatent.structure.search import Run
+from pgmlatent.structure.shape import Shape
+
+type Choice = Callable[[Candidate, list[Candidate]], Candidate]
+"""Given a graph and better-scoring ones with one more hidden node, the one to go on with."""
+
+_OUT_OF_TIME = "The time budget ran out."
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """`new_names` has a name for each hidden node that may be added."""
+
+    family: Family
+    start: Shape
+    new_names: tuple[str, ...]
+    budget: Budget
+
+    def restart(self, seed: np.random.SeedSequence) -> tuple[Candidate, Run]:
+        """The search over the nodes that were declared."""
+        run, hidden = Run(np.random.default_rng(seed), self.budget), self.family.hidden
+        best = run.climb(self.family.fit(self.start, None, run.rng, hidden))
+        for node in hidden:
+            if len(self.start.children(node)) < LEAST_CHILDREN and not self.budget.is_spent():
+                best = discovery.placed(run, best, node)
+        return best, run
+
+    def with_discoveries(self, run: Run, best: Candidate, choose: Choice) -> Candidate:
+        for name in self.new_names:
+            found = [] if self.budget.is_spent() else discovery.discovered(run, best, name)
+            if not found or (chosen := choose(best, found)) is best:
+                break
+            best = chosen
+        return best
+
+    def replicate(self, seed: np.random.SeedSequence) -> Graph | str:
+        """The whole search on resampled cases, by its score alone, or else why it failed.
+
+        A directed graph comes as its equivalence class.
+        """
+        if self.budget.is_spent():
+            return _OUT_OF_TIME
+        resampling, searching = seed.spawn(2)
+        plan = replace(self, family=self.family.resampled(np.random.default_rng(resampling)))
+        try:
+            best, run = plan.restart(searching)
+            best = plan.with_discoveries(run, best, _by_score)
+        except DataError as error:
+            return f"In a resample: {error}"
+        if self.budget.is_spent():
+            return _OUT_OF_TIME
+        graph = best.graph
+        return graph if graph.bidirected else Graph(equivalence.completed(graph, best.settled))
+
+
+def _by_score(base: Candidate, found: list[Candidate]) -> Candidate:
+    return found[0] if found[0].score > base.score + DECISIVE else base

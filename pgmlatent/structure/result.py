@@ -1,0 +1,112 @@
+"""What `learn_structure` returns."""
+
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.errors import SpecError
+from pgmlatent.core.report import Report
+from pgmlatent.core.results import Fit
+from pgmlatent.gaussian.fitting import GaussianFit
+from pgmlatent.graph import Graph, equivalence
+from pgmlatent.structure.support import KINDS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FINALIST_COLUMNS = ("graph", "score", "log_evidence", "std_error", "method", "reliable", "chosen")
+
+_MOST_EDGES_SHOWN = 100
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class StructureFit(Fit[Any]):
+    """The `Fit` of a learned graph, with what the search found out about it.
+
+    `score` is on the log-evidence scale, so higher is better, and `score_name` says which it is.
+    `is_finished` is False if the time budget cut the search short.
+    """
+
+    score: float
+    score_name: str
+    is_finished: bool
+    n_replicates: int
+    _search: dict[str, Any]  # Plain lists, which a saved file can hold.
+
+    @property
+    def graph(self) -> Graph:
+        return self.model.graph
+
+    @property
+    def cpdag(self) -> Graph:
+        """The equivalence class. An edge that the search could not have reversed stays directed."""
+        return Graph(equivalence.completed(self.graph, set(map(tuple, self._search["settled"]))))
+
+    @property
+    def score_history(self) -> Floats:
+        """The exact score at the start of the last climb, and after each change that it kept."""
+        return np.array(self._search["scores"])
+
+    @property
+    def finalists(self) -> pd.DataFrame:
+        """The graphs that were weighed by their evidence, the best first."""
+        table = pd.DataFrame(self._search["finalists"], columns=list(FINALIST_COLUMNS))
+        return table.sort_values("log_evidence", ascending=False, ignore_index=True)
+
+    @property
+    def edge_support(self) -> pd.DataFrame:
+        """For pairs of nodes, the share of bootstrap replicates that join them, and by what."""
+        if not self.n_replicates:
+            raise SpecError("There are no replicates. Ask for them, as in bootstrap=100.")
+        table = pd.DataFrame(self._search["shares"], columns=["from", "to", *KINDS])
+        table = table.set_index(["from", "to"])
+        table.insert(0, "support", table.sum(axis=1).round(12))
+        table.insert(0, "in_graph", table.index.isin([edge[::2] for edge in self.graph.edges]))
+        return table.sort_values(["in_graph", "support"], ascending=False, kind="stable")
+
+    def plot(self) -> "Figure":
+        """Draw the equivalence class, or a mixed graph as it is, with any bootstrap support."""
+        from pgmlatent.graph.drawing import draw
+
+        graph, labels = self._shown, {}
+        if self.n_replicates:
+            support = self.edge_support["support"]
+            labels = {edge: f"{support[edge[::2]]:.0%}" for edge in graph.edges}
+        figure: Any = draw(graph, None, dict(labels.items())).get_figure(root=True)
+        return figure
+
+    @property
+    def _shown(self) -> Graph:
+        return self.graph if self.graph.bidirected else self.cpdag
+
+    def _report(self) -> Report:
+        graph = self._shown
+        edges = pd.DataFrame(index=pd.Index(map(" ".join, graph.edges), name="edge"))
+        if self.n_replicates:
+            support = self.edge_support["support"]
+            edges["support"] = [support[edge[::2]] for edge in graph.edges]
+            return Report.of(self._headline(), edges, self.notes)
+        lines = [f"  {edge}" for edge in edges.index[:_MOST_EDGES_SHOWN]]
+        lines += ["  ..."] * (len(edges) > _MOST_EDGES_SHOWN)
+        return Report.of(self._headline() + lines, None, self.notes)
+
+    def _headline(self) -> list[str]:
+        graph, states = self.graph, getattr(self.model, "states", {})
+        hidden = [f"{n} ({len(states[n])} states)" if states else n for n in graph.latent]
+        edges = f"{len(graph.edges):,} {'edge' if len(graph.edges) == 1 else 'edges'}"
+        line = f"learned graph: {edges}, score {self.score:.2f} ({self.score_name})"
+        return [*super()._headline(), line + f"; hidden: {', '.join(hidden)}" * bool(hidden)]
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class GaussianStructureFit(StructureFit, GaussianFit):
+    """With the test against the saturated model, which takes no account of the search."""
+
+
+def structure_fit(fit: Fit[Any], notes: list[str], **found: Any) -> StructureFit:
+    kind = GaussianStructureFit if isinstance(fit, GaussianFit) else StructureFit
+    given = {field.name: getattr(fit, field.name) for field in fields(fit)}
+    return kind(**{**given, "notes": (*notes, *fit.notes)}, **found)

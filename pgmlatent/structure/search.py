@@ -1,0 +1,108 @@
+"""Structural EM (Friedman, 1997): search on completed data, and confirm by the exact score."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pgmlatent.core.errors import DataError, LimitError
+from pgmlatent.structure import mixed, orderings
+from pgmlatent.structure.budget import Budget
+from pgmlatent.structure.family import ROUNDING, Candidate, Family
+from pgmlatent.structure.parent_sets import ParentSets
+from pgmlatent.structure.screen import Screen
+from pgmlatent.structure.shape import Move, Shape
+
+# Of graphs that are equivalent, those where hidden nodes are causes are preferred.
+_COST_OF_A_HIDDEN_CHILD = 1e-4
+_LEAST_KNOWN_SHARE, _LEAST_KNOWN_SHARE_IF_HIDDEN = 0.4, 0.15
+_MOST_FAILURES = 20
+
+
+@dataclass
+class Run:
+    """The state of one search. `skipped` has the reason for each graph that could not be fitted."""
+
+    rng: np.random.Generator
+    budget: Budget
+    skipped: list[ValueError] = field(default_factory=list)
+
+    def fit(
+        self, family: Family, shape: Shape, screen: Screen, fresh: Sequence[int] = ()
+    ) -> Candidate | None:
+        if self.budget.is_spent():
+            return None
+        try:
+            return family.fit(shape, screen, self.rng, fresh)
+        except (LimitError, DataError) as error:
+            self.skipped.append(error.with_traceback(None))
+            return None
+
+    def climb(self, start: Candidate) -> Candidate:
+        climb = _Climb(self, start)
+        while not self.budget.is_spent() and climb.round():
+            pass
+        return climb.best
+
+
+class _Climb:
+    def __init__(self, run: Run, start: Candidate) -> None:
+        self.run, self.best, self.family = run, start, start.family
+        nodes = range(len(start.shape.parents))
+        self._sets = [ParentSets(node, self.family.knowledge) for node in nodes]
+        self._tried = {start.shape}
+
+    def round(self) -> bool:
+        """Whether the score rose."""
+        screen = self.family.screen(self.best, self.run.rng)
+        proposals = self._proposals(screen)
+        return any(self._accept(shape, screen) for shape in proposals) or self._polish(screen)
+
+    def _proposals(self, screen: Screen) -> Iterator[Shape]:
+        """The best graph from the sets of parents at hand, and then from newly explored ones."""
+        knowledge, current, budget = self.family.knowledge, self.best.shape, self.run.budget
+        hidden = self.family.hidden
+        for explores in (True,) if len(self._tried) < 3 else (False, True):
+            offered = []
+            for node, sets in enumerate(self._sets):
+                if explores and not budget.is_spent():
+                    sets.explore(screen)
+                if budget.is_spent():
+                    return
+                cost = _COST_OF_A_HIDDEN_CHILD * (node in hidden)
+                scored = sets.offer(screen, current.parents[node])
+                offered.append({own: score - cost * len(own) for own, score in scored.items()})
+            shape = orderings.best_shape(offered, current, self.run.rng, budget)
+            if knowledge.arcs.any():
+                shape = mixed.best_shape(screen, knowledge, shape, current, budget)
+            if screen.total(shape) > screen.total(current) + ROUNDING:
+                yield shape
+
+    def _polish(self, screen: Screen) -> bool:
+        """Try single moves exactly, where the completed data may have misjudged them.
+
+        Completions follow the current graph. So they overstate the likelihood that a move loses,
+        and understate what it gains, by the share of the information that is missing.
+        """
+        family, before, failures = self.family, self.best, 0
+        share = _LEAST_KNOWN_SHARE_IF_HIDDEN if family.hidden else _LEAST_KNOWN_SHARE
+        share = 1 if family.is_complete else share
+        ranks: dict[Move, float] = {}
+        for move in family.knowledge.moves(before.shape):
+            if self.run.budget.is_spent():
+                return False
+            gain, cost = screen.gain(before.shape, move), screen.cost(before.shape, move)
+            if max((gain + cost) * share, (gain + cost) / share) > cost and abs(gain) > ROUNDING:
+                ranks[move] = gain / (abs(cost) + screen.penalty + ROUNDING)
+        for move in sorted(ranks, key=ranks.__getitem__, reverse=True):
+            if failures < _MOST_FAILURES and family.knowledge.allows(self.best.shape, move):
+                failures = 0 if self._accept(self.best.shape.after(move), screen) else failures + 1
+        return self.best is not before
+
+    def _accept(self, shape: Shape, screen: Screen) -> bool:
+        found = None if shape in self._tried else self.run.fit(self.family, shape, screen)
+        self._tried.add(shape)
+        if found is None or not found.score > self.best.score + self.family.least_rise:
+            return False
+        self.best = replace(found, earlier=(*self.best.earlier, self.best.score))
+        return True
