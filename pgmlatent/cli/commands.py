@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from pgmlatent.causes.model import HiddenCauses
 from pgmlatent.cli import inputs, options, outputs
+from pgmlatent.cli.scheduler import running_on
 from pgmlatent.core.errors import SpecError
 from pgmlatent.core.restarts import DEFAULT_MAX_ITER
 from pgmlatent.evidence import comparing
@@ -43,6 +44,8 @@ def fit(
     max_iter: options.MaxIter = DEFAULT_MAX_ITER,
     max_tree_size: options.TreeSize = None,
     seed: options.Seed = None,
+    cores: options.Cores = None,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     out: Annotated[Path | None, options.out_option(outputs.FIT_SUFFIXES)] = None,
 ) -> None:
@@ -55,14 +58,16 @@ def fit(
     is_gaussian = isinstance(network, GaussianNetwork)
     suffixes = outputs.GAUSSIAN_FIT_SUFFIXES if is_gaussian else outputs.FIT_SUFFIXES
     outputs.check_destination(out, suffixes, [table.path, *(models or ())])
-    result = network.fit(
-        table.data,
-        weights=table.weights,
-        estimate=estimate,
-        restarts=restarts,
-        max_iter=max_iter,
-        random_seed=seed,
-    )
+    with running_on(scheduler):
+        result = network.fit(
+            table.data,
+            weights=table.weights,
+            estimate=estimate,
+            restarts=restarts,
+            max_iter=max_iter,
+            random_seed=seed,
+            cores=cores,
+        )
     outputs.of_fit(result).deliver(as_json, out)
 
 
@@ -84,31 +89,40 @@ def compare(
     shortlist: Annotated[
         int, Option(help="How many models to anneal.")
     ] = comparing.DEFAULT_SHORTLIST,
+    checkpoint: Annotated[
+        Path | None, Option(help="A file that keeps scores as they finish, to resume from.")
+    ] = None,
     concentration: options.Strength = None,
     restarts: options.Restarts = None,
     max_iter: options.MaxIter = DEFAULT_MAX_ITER,
     max_tree_size: options.TreeSize = None,
     seed: options.Seed = None,
+    cores: options.Cores = None,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     out: Annotated[Path | None, options.out_option(outputs.COMPARE_SUFFIXES)] = None,
 ) -> None:
     """Rank models by their evidence. Repeat --model for each."""
-    outputs.check_destination(out, outputs.COMPARE_SUFFIXES, [table.path, *(models or ())])
+    kept = [table.path, *(models or ()), *([checkpoint] if checkpoint else ())]
+    outputs.check_destination(out, outputs.COMPARE_SUFFIXES, kept)
     networks = inputs.named_networks(
         table, models, classes, family, concentration=concentration, max_tree_size=max_tree_size
     )
-    result = comparing.compare(
-        networks,
-        table.data,
-        methods=None if methods is None else methods.replace(",", " ").split(),
-        weights=table.weights,
-        shortlist=shortlist,
-        target_error=target_error,
-        time_budget=time_budget,
-        restarts=restarts,
-        max_iter=max_iter,
-        random_seed=seed,
-    )
+    with running_on(scheduler):
+        result = comparing.compare(
+            networks,
+            table.data,
+            methods=None if methods is None else methods.replace(",", " ").split(),
+            weights=table.weights,
+            shortlist=shortlist,
+            checkpoint=checkpoint,
+            target_error=target_error,
+            time_budget=time_budget,
+            restarts=restarts,
+            max_iter=max_iter,
+            random_seed=seed,
+            cores=cores,
+        )
     outputs.of_comparison(result).deliver(as_json, out)
 
 
@@ -128,24 +142,28 @@ def causes(
     temperatures: Annotated[int, Option(help="The tempered copies of each chain.")] = 1,
     method: Annotated[str, Option(help="gibbs, or rjmcmc for reversible jump.")] = "gibbs",
     seed: options.Seed = None,
+    cores: options.Cores = None,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     out: Annotated[Path | None, options.out_option(outputs.CAUSES_SUFFIXES)] = None,
 ) -> None:
     """Find the hidden causes of binary signs: 0/1, true/false or yes/no."""
     outputs.check_destination(out, outputs.CAUSES_SUFFIXES, [table.path])
     model = HiddenCauses(alpha, strength, leak, activity)
-    trace = model.sample(
-        table.data,
-        weights=table.weights,
-        draws=draws,
-        tune=tune,
-        chains=chains,
-        method=method,
-        thin=thin,
-        temperatures=temperatures,
-        random_seed=seed,
-    )
-    outputs.of_causes(model.summarize(trace), trace).deliver(as_json, out)
+    with running_on(scheduler):
+        trace = model.sample(
+            table.data,
+            weights=table.weights,
+            draws=draws,
+            tune=tune,
+            chains=chains,
+            method=method,
+            thin=thin,
+            temperatures=temperatures,
+            random_seed=seed,
+            cores=cores,
+        )
+    outputs.of_causes(model.summarize(trace, cores=cores), trace).deliver(as_json, out)
 
 
 @app.command()

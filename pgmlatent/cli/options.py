@@ -33,6 +33,10 @@ TreeSize = Annotated[
     Option(help=f"The most table entries in exact inference.  [default: {DEFAULT_MAX_TREE_SIZE}]"),
 ]
 Seed = Annotated[int | None, Option(help="Makes the result repeatable.")]
+Cores = Annotated[int | None, Option(help="How many of this machine's cores.  [default: all]")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster, such as tcp://host:8786.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON for programs.")]
 
 

@@ -1,13 +1,18 @@
 """The one parallel map, for restarts, chains and candidate models."""
 
+import threading
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import CancelledError
+from contextlib import closing, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 
 import joblib
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 
+from pgmlatent.core.errors import LimitError
 from pgmlatent.core.options import whole_number
 from pgmlatent.core.progress import progress
 
@@ -15,7 +20,10 @@ from pgmlatent.core.progress import progress
 _WORTH_THREADS = 0.1
 _WORTH_PROCESSES = 8.0
 
+WORKER_DIED = "Each worker that ran it died, perhaps for lack of memory."
+
 _abandoned: set[str] = set()
+_interpreter = threading.Lock()
 _enclosing_map: ContextVar[str | None] = ContextVar("enclosing_map", default=None)
 
 
@@ -44,33 +52,83 @@ class Workers:
         title: str,
         seconds: float,
         compiled: bool = True,
+        on_result: Callable[[T, R], None] | None = None,
+        if_lost: R | None = None,
     ) -> list[R]:
         """`task` of each item, in order. `seconds` is a rough guess at the whole work.
 
         Tasks that spend their time in `compiled` kernels share threads, and others get
-        processes, unless `joblib.parallel_config` names a backend.
+        processes, unless `joblib.parallel_config` names a backend. A cluster's worker is sent
+        `task` once, so the data belong there and not in the items.
+
+        `on_result` is called here as each task finishes. One that kills its workers gives
+        `if_lost`, or an error without it.
         """
-        name = uuid.uuid4().hex
-        outcomes: Iterable[R]
-        if self._starts_workers(len(items), seconds, compiled):
-            outcomes = joblib.Parallel(
-                n_jobs=self.cores or -1,
-                prefer="threads" if compiled else "processes",
-                return_as="generator",
-                max_nbytes=None,  # Memory-mapped arrays are read-only: another type to numba.
-            )(joblib.delayed(_run_within)(name, task, item) for item in items)
-        else:
-            outcomes = map(task, items)
-        results = []
-        try:
-            with progress(title, len(items), show=self.progressbar) as advance:
-                for outcome in outcomes:
-                    results.append(outcome)
+
+        def lost() -> R:
+            if if_lost is None:
+                raise LimitError(f"{title}: a task could not be finished. {WORKER_DIED}")
+            return if_lost
+
+        name, results = uuid.uuid4().hex, {}
+        outcomes = self._outcomes(name, task, dict(enumerate(items)), lost, seconds, compiled)
+        with closing(outcomes), progress(title, len(items), show=self.progressbar) as advance:
+            try:
+                for position, result in outcomes:
+                    results[position] = result
+                    if on_result:
+                        on_result(items[position], result)
                     advance()
-        except BaseException:
-            _abandoned.add(name)
-            raise
-        return results
+            except BaseException:
+                _abandon(name)
+                raise
+        return [results[position] for position in range(len(items))]
+
+    def _outcomes[T, R](
+        self,
+        name: str,
+        task: Callable[[T], R],
+        items: Mapping[int, T],
+        lost: Callable[[], R],
+        seconds: float,
+        compiled: bool,
+    ) -> Generator[tuple[int, R]]:
+        """Each position and its result, as they finish."""
+        if not self._starts_workers(len(items), seconds, compiled):
+            return ((position, task(item)) for position, item in items.items())
+        backend, _ = joblib.parallel.get_active_backend()
+        if type(backend).__name__ == "DaskDistributedBackend":  # By name: Dask is slow to import.
+            from pgmlatent.core import cluster
+
+            # A worker may have several threads, and PyTensor does not compile safely on those.
+            within = partial(_run_within, name, task, alone=not compiled)
+            return cluster.run(backend, within, items, lost, partial(_abandon, name))
+        return self._on_this_machine(partial(_run_within, name, task), items, lost, compiled)
+
+    def _on_this_machine[T, R](
+        self, task: Callable[[T], R], items: Mapping[int, T], lost: Callable[[], R], compiled: bool
+    ) -> Generator[tuple[int, R]]:
+        waiting = dict(items)
+
+        def attempt(positions: list[int]) -> Generator[tuple[int, R]]:
+            with suppress(TerminatedWorkerError):
+                for position, result in joblib.Parallel(
+                    n_jobs=self.cores or -1,
+                    prefer="threads" if compiled else "processes",
+                    return_as="generator_unordered",
+                    max_nbytes=None,  # Memory-mapped arrays are read-only: another type to numba.
+                )(joblib.delayed(_numbered)(task, own, items[own]) for own in positions):
+                    del waiting[position]
+                    yield position, result
+
+        while waiting:
+            yield from attempt(list(waiting))
+            if waiting:  # A process died. The oldest task is the suspect, and gets a try alone.
+                suspect = min(waiting)
+                yield from attempt([suspect])
+                if suspect in waiting:
+                    del waiting[suspect]
+                    yield suspect, lost()
 
     def _starts_workers(self, n_tasks: int, seconds: float, compiled: bool) -> bool:
         if n_tasks < 2 or self.cores == 1 or _enclosing_map.get():
@@ -80,9 +138,18 @@ class Workers:
         return chosen_by_user or seconds > (_WORTH_THREADS if compiled else _WORTH_PROCESSES)
 
 
-def _run_within[T, R](name: str, task: Callable[[T], R], item: T) -> R:
+def _abandon(name: str) -> None:
+    _abandoned.add(name)
+
+
+def _numbered[T, R](task: Callable[[T], R], position: int, item: T) -> tuple[int, R]:
+    return position, task(item)
+
+
+def _run_within[T, R](name: str, task: Callable[[T], R], item: T, *, alone: bool = False) -> R:
     token = _enclosing_map.set(name)
     try:
-        return task(item)
+        with _interpreter if alone else nullcontext():
+            return task(item)
     finally:
         _enclosing_map.reset(token)

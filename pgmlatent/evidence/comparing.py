@@ -1,22 +1,23 @@
 """`compare`: scoring several models of the same data."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from pgmlatent.core.errors import DataError, LimitError, SpecError, listed, warn
-from pgmlatent.core.options import as_names, one_of, positive_number, whole_number
+from pgmlatent.core.errors import LimitError, SpecError, listed, warn
+from pgmlatent.core.options import as_names, positive_number, whole_number
+from pgmlatent.core.parallel import WORKER_DIED
+from pgmlatent.evidence import fingerprints
+from pgmlatent.evidence.candidates import Candidate, Failure, Judge, Outline, Scores
+from pgmlatent.evidence.checkpoints import Checkpoint
 from pgmlatent.evidence.comparison import Comparison, most_trusted
-from pgmlatent.evidence.estimation import is_pymc_model, pymc_scorer
-from pgmlatent.evidence.result import Evidence
-from pgmlatent.evidence.scoring import UNNAMED, Cells, Scorer, Settings, run_method
-
-type Scores = dict[str, tuple[Evidence, tuple[str, ...]]]
+from pgmlatent.evidence.estimation import is_pymc_model
+from pgmlatent.evidence.scoring import UNNAMED, Cells, Settings
 
 DEFAULT_SHORTLIST = 20
 
@@ -26,6 +27,7 @@ _MOST_WARNINGS = 8
 _MOST_CELLS_KEPT = 10_000_000
 _MONTE_CARLO = {"auto", "ais", "smc", "bridge", "advi"}
 _THROUGH_PYMC = {"smc", "bridge", "advi"}
+_LOST: Scores | Failure = Failure(WORKER_DIED, LimitError)
 
 
 def compare(
@@ -36,6 +38,7 @@ def compare(
     model_prior: Mapping[str, float] | Sequence[float] | None = None,
     weights: str | None = None,
     shortlist: int | None = DEFAULT_SHORTLIST,
+    checkpoint: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Comparison:
     """Rank named models, which must all score the same cells, by their evidence.
@@ -43,6 +46,9 @@ def compare(
     A PyMC model brings its own data. `model_prior` gives each model a prior probability, up to a
     common factor. Monte Carlo methods are run on the best `shortlist` models by the variational
     bound, or on all if that is None. The options are those of `evidence`.
+
+    A model that fails gets a row that says why. Scores are written to the file `checkpoint` as
+    they finish, and the same call takes up from there.
     """
     if not isinstance(models, Mapping) or not models:
         raise SpecError('Give compare a dict of named models, such as {"two": a, "three": b}.')
@@ -54,107 +60,109 @@ def compare(
     wanted = None if methods is None else tuple(dict.fromkeys(as_names(methods)))
     if wanted == ():
         raise SpecError("methods must name at least one method.")
+    saved = None if checkpoint is None else Checkpoint(checkpoint)
+    if saved and saved.seed and options.get("random_seed") is None:
+        settings = replace(settings, random_seed=saved.seed)
+
     is_small = len(models) * getattr(data, "size", 0) <= _MOST_CELLS_KEPT
-    candidates = [
-        _Candidate(name, model, data, weights, settings, [] if is_small else None)
-        for name, model in models.items()
-    ]
-    outlines = {candidate.name: candidate.outline(wanted or ()) for candidate in candidates}
+    run = _Run(models, Judge(data, weights, settings, {} if is_small else None), saved)
+    outlines = run.outline(wanted or ())
     unchecked = _require_same_cells({name: outline.cells for name, outline in outlines.items()})
+    run.require_survivor(prior)
     chosen = wanted or _usual_methods(list(outlines.values()))
+    if saved:
+        saved.begin(fingerprints.of(models, data, weights, wanted, settings), settings.random_seed)
 
     costly = tuple(method for method in chosen if method in _MONTE_CARLO)
     if costly and most < len(models) and all(own.has_bound for own in outlines.values()):
         chosen = chosen if "vb" in chosen else ("vb", *chosen)
-        scores = _score(candidates, tuple(m for m in chosen if m not in costly), settings)
-        ranked = sorted(candidates, key=lambda own: -_promise(scores[own.name], prior[own.name]))
-        for name, own in _score(ranked[:most], costly, settings).items():
-            scores[name] |= own
+        run.score(list(run.scores), tuple(m for m in chosen if m not in costly))
+        ranked = sorted(run.scores, key=lambda name: -_promise(run.scores[name], prior[name]))
+        # The place of a model that fails goes to the next.
+        while due := [n for n in run.survivors(ranked)[:most] if costly[0] not in run.scores[n]]:
+            run.score(due, costly)
     else:
-        scores = _score(candidates, chosen, settings)
+        run.score(list(run.scores), chosen)
+    run.require_survivor(prior)
 
+    scores = {name: run.scores.get(name, {}) for name in models}
+    failures = {name: run.failures[name].reason for name in models if name in run.failures}
     doubts = [*unchecked, *_doubts(scores, most_trusted(chosen))]
-    warn(*doubts[:_MOST_WARNINGS])
-    if len(doubts) > _MOST_WARNINGS:
-        warn(f"There are {len(doubts) - _MOST_WARNINGS} more doubts in the comparison's notes.")
-    return Comparison(
+    result = Comparison(
         evidence={name: {m: own[m][0] for m in chosen if m in own} for name, own in scores.items()},
         methods=chosen,
         n_parameters={name: outline.n_parameters for name, outline in outlines.items()},
         model_prior=prior,
         doubts=tuple(doubts),
+        failures=failures,
     )
+    warnings = [*result._failure_notes(), *doubts]
+    warn(*warnings[:_MOST_WARNINGS])
+    if len(warnings) > _MOST_WARNINGS:
+        warn(f"There are {len(warnings) - _MOST_WARNINGS} more doubts in the comparison's notes.")
+    return result
 
 
-@dataclass(frozen=True)
-class _Outline:
-    cells: Cells | None
-    n_parameters: int
-    usual: tuple[str, ...]
-    has_bound: bool
+@dataclass
+class _Run:
+    """A comparison under way. Each model is in `scores` until it moves to `failures`."""
+
+    models: Mapping[str, Any]
+    judge: Judge
+    saved: Checkpoint | None
+    outlines: dict[str, Outline] = field(default_factory=dict)
+    scores: dict[str, Scores] = field(default_factory=dict)
+    failures: dict[str, Failure] = field(default_factory=dict)
+
+    def outline(self, methods: tuple[str, ...]) -> dict[str, Outline]:
+        for name, model in self.models.items():
+            if isinstance(found := self.judge.outline(Candidate(name, model), methods), Failure):
+                self.failures[name] = found
+            else:
+                self.outlines[name], self.scores[name] = found, {}
+        return self.outlines
+
+    def score(self, names: list[str], methods: tuple[str, ...]) -> None:
+        due = []
+        for name in names:
+            if self.saved and (found := self.saved.scores(name, methods)):
+                self.scores[name] |= found
+            else:
+                due.append(Candidate(name, self.models[name]))
+        # The slowest go first, so that no worker is left alone with one at the end.
+        due.sort(key=lambda candidate: -self.outlines[candidate.name].n_parameters)
+        # A PyMC model cannot be sent to a worker, and PyTensor does not compile safely on threads.
+        stays_here = any(is_pymc_model(candidate.model) for candidate in due)
+        workers = self.judge.settings.workers
+        replace(workers, cores=1 if stays_here else workers.cores).map(
+            partial(self.judge.score, methods=methods),
+            due,
+            title="Models",
+            seconds=len(due) // _MANY_MODELS,
+            compiled=not _THROUGH_PYMC.intersection(methods),
+            on_result=self._record,
+            if_lost=_LOST,
+        )
+
+    def survivors(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in self.scores]
+
+    def require_survivor(self, prior: Mapping[str, float]) -> None:
+        possible = [name for name, share in prior.items() if share]
+        if not self.survivors(possible):
+            raise self.failures[possible[0]].error(possible[0])
+
+    def _record(self, candidate: Candidate, outcome: Scores | Failure) -> None:
+        if isinstance(outcome, Failure):
+            self.failures[candidate.name] = outcome
+            del self.scores[candidate.name]
+            return
+        self.scores[candidate.name] |= outcome
+        if self.saved:
+            self.saved.add(candidate.name, outcome)
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    """Its scorer holds a copy of the data, so it is kept between uses only if `kept` is a list."""
-
-    name: str
-    model: Any
-    data: pd.DataFrame | None
-    weights: str | None
-    settings: Settings
-    kept: list[Scorer] | None
-
-    def outline(self, methods: tuple[str, ...]) -> _Outline:
-        with self._scorer() as scorer:
-            for method in methods:
-                one_of("method", method, ["auto", *scorer.methods])
-            return _Outline(
-                scorer.cells, scorer.n_parameters, methods or scorer.usual, "vb" in scorer.methods
-            )
-
-    def score(self, methods: tuple[str, ...]) -> Scores:
-        with self._scorer() as scorer:
-            return {method: run_method(scorer, method) for method in methods}
-
-    @contextmanager
-    def _scorer(self) -> Iterator[Scorer]:
-        try:
-            scorer = self.kept[0] if self.kept else self._new_scorer()
-            if self.kept is not None:
-                self.kept[:] = [scorer]
-            yield scorer
-        except (SpecError, DataError, LimitError) as error:
-            raise type(error)(f"Model {self.name!r}: {error}") from None
-
-    def _new_scorer(self) -> Scorer:
-        settings = self.settings.for_one_of_many(str(self.name))
-        if is_pymc_model(self.model):
-            return pymc_scorer(self.model, settings)
-        if not hasattr(self.model, "_scorer"):
-            raise SpecError(
-                f"A {type(self.model).__name__} is not a model that has an evidence. Pass, for "
-                "example, a DiscreteNetwork, the .model of a fit, or a PyMC model."
-            )
-        return self.model._scorer(self.data, self.weights, settings)
-
-
-def _score(
-    candidates: list[_Candidate], methods: tuple[str, ...], settings: Settings
-) -> dict[str, Scores]:
-    # A PyMC model cannot be sent to a worker, and PyTensor does not compile safely on threads.
-    stays_here = any(is_pymc_model(candidate.model) for candidate in candidates)
-    scores = replace(settings.workers, cores=1 if stays_here else settings.cores).map(
-        partial(_Candidate.score, methods=methods),
-        candidates,
-        title="Models",
-        seconds=len(candidates) // _MANY_MODELS,
-        compiled=not _THROUGH_PYMC.intersection(methods),
-    )
-    return {candidate.name: own for candidate, own in zip(candidates, scores, strict=True)}
-
-
-def _usual_methods(outlines: list[_Outline]) -> tuple[str, ...]:
+def _usual_methods(outlines: list[Outline]) -> tuple[str, ...]:
     shared = [m for m in outlines[0].usual if all(m in outline.usual for outline in outlines)]
     return tuple(m for m in shared if "exact" not in shared or m not in _MONTE_CARLO) or ("auto",)
 
@@ -209,7 +217,7 @@ def _require_same_cells(cells: Mapping[str, Cells | None]) -> list[str]:
                 f"Models {first!r} and {name!r} cannot be compared: they give {listed(unlike)} "
                 "different states or types. Declare the same in both."
             )
-    if len(cells) == 1 or (len(known) == len(cells) and len(firsts) == 1):
+    if len(cells) <= 1 or (len(known) == len(cells) and len(firsts) == 1):
         return []
     return [
         "There is no telling whether the PyMC models score the same cells as the rest. The "

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from textwrap import shorten
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 MOST_TRUSTED_FIRST = ("exact", "auto", "ais", "smc", "bridge", "laplace", "advi", "vb", "cs", "bic")
 
 _MOST_NOTES_SHOWN = 8
+_REASON_WIDTH = 40
 
 
 class LogBayesFactor(NamedTuple):
@@ -31,13 +33,20 @@ class LogBayesFactor(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Comparison(Reported):
-    """Models ranked by their evidence. `evidence[name][method]` has each score in full."""
+    """Models ranked by their evidence. `evidence[name][method]` has each score in full.
+
+    `failures` has the reason for each model that could not be scored.
+    """
 
     evidence: Mapping[str, Mapping[str, Evidence]]
     methods: tuple[str, ...]
     n_parameters: Mapping[str, int]
     model_prior: Mapping[str, float]
     doubts: tuple[str, ...]
+    failures: Mapping[str, str] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"failures": {}, **state})  # Earlier releases pickled none.
 
     @property
     def probability_method(self) -> str:
@@ -47,7 +56,8 @@ class Comparison(Reported):
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row per model, the most probable first. All scores are on the log-evidence scale."""
-        table = pd.DataFrame({"n_parameters": self.n_parameters}).rename_axis("model")
+        counts = pd.Series(self.n_parameters, dtype="Int64" if self.failures else int)
+        table = counts.reindex(list(self.evidence)).to_frame("n_parameters").rename_axis("model")
         for method in self.methods:
             scores = {name: own[method] for name, own in self.evidence.items() if method in own}
             table[method] = pd.Series({name: s.log_evidence for name, s in scores.items()})
@@ -56,6 +66,8 @@ class Comparison(Reported):
             joint = table[self.probability_method] + np.log(pd.Series(self.model_prior))
         odds = np.exp(joint - joint.max())
         table["probability"] = odds / odds.sum()
+        if self.failures:
+            table["failure"] = pd.Series(self.failures)
         keys = pd.DataFrame({"joint": joint, "bound": table.get("vb", 0.0)})
         return table.loc[keys.sort_values(["joint", "bound"], ascending=False).index]
 
@@ -70,7 +82,7 @@ class Comparison(Reported):
             "differs between models, so they are a rough guide and not posterior probabilities."
             for kind in sorted(kinds)
         ]
-        if left_out := len(self.evidence) - len(scored):
+        if left_out := len(self.evidence) - len(scored) - len(self.failures):
             notes.append(
                 f"Only the best {len(scored)} models by vb were scored by {method}, and they share "
                 f"the probability. A bound cannot rule a model out, so the other {left_out} have "
@@ -83,7 +95,7 @@ class Comparison(Reported):
                     f"{scored[0]!r} and {scored[1]!r} are within two standard errors of each "
                     "other, so another seed may swap them. Lower target_error to tell them apart."
                 )
-        return (*notes, *self.doubts)
+        return (*self._failure_notes(), *notes, *self.doubts)
 
     @property
     def best(self) -> str:
@@ -101,9 +113,17 @@ class Comparison(Reported):
 
         return plot_scores(self.table, self.methods, ax)
 
+    def _failure_notes(self) -> list[str]:
+        return [
+            f"Model {name!r} failed, so the probabilities are among the rest. {reason}"
+            for name, reason in self.failures.items()
+        ]
+
     def _decisive(self, name: str) -> Evidence:
         if name not in self.evidence:
             raise SpecError(f"There is no model {name!r}. {suggestion(name, self.evidence)}")
+        if name in self.failures:
+            raise SpecError(f"Model {name!r} failed, so it has no score. {self.failures[name]}")
         if self.probability_method not in self.evidence[name]:
             raise SpecError(
                 f"Model {name!r} was not on the shortlist, so it has no score by "
@@ -113,6 +133,10 @@ class Comparison(Reported):
 
     def _report(self) -> Report:
         table = self.table
+        if self.failures:  # The notes have the reasons in full.
+            short = {name: shorten(why, _REASON_WIDTH) for name, why in self.failures.items()}
+            counts = table.n_parameters.astype("string").fillna("")
+            table = table.assign(n_parameters=counts, failure=pd.Series(short))
         zeros = [f"{m}_se" for m in self.methods if not table[f"{m}_se"].any()]
         lines = [
             f"Best model: {self.best}",

@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import sys
 
@@ -111,3 +112,37 @@ def test_fitting_never_imports_pymc(carcinoma_file):
     words = ["fit", carcinoma_file, "--weights", "count", "--classes", "2"]
     result = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
     assert result.stdout.endswith("0 set()\n")
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--cores=0", "cores"),
+        ("--scheduler=", "needs an address"),
+        ("--scheduler=odd://", "needs an address"),
+    ],
+)
+def test_a_bad_place_to_run_gives_one_line(run, flag, cause):
+    status, out, err = run("fit slides.csv --weights count --classes 2", flag)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert cause in err
+
+
+def test_a_scheduler_that_is_not_there_gives_one_line(carcinoma_file):
+    # In a process of its own, to catch what Dask logs or prints on the way out.
+    program = "import sys; from pgmlatent.cli import main; sys.exit(main())"
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        words = ["fit", str(carcinoma_file), "--classes=2", "--scheduler", address]
+        done = subprocess.run([sys.executable, "-c", program, *words], capture_output=True)
+    assert (done.returncode, done.stdout) == (2, b"")
+    (line,) = done.stderr.decode().splitlines()
+    assert "Cannot reach" in line
+
+
+def test_without_dask_the_remedy_is_named(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    status, _, err = run("fit slides.csv --classes 2 --scheduler odd://")
+    assert status == 2
+    assert err.endswith('pip install "pgmlatent[dask]"\n')

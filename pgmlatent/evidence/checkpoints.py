@@ -1,0 +1,102 @@
+"""The file in which `compare` keeps its scores as they finish. docs/scale-out.md has the format."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pgmlatent.core.errors import DataError, SpecError, listed
+from pgmlatent.evidence.candidates import Scores
+from pgmlatent.evidence.result import KINDS, Evidence
+
+FORMAT_VERSION = 1
+
+_MARK = b'"pgmlatent_checkpoint"'
+_OPENING = b"{" + _MARK
+_REMEDY = "Name another file, or delete this one to start again."
+
+
+class Checkpoint:
+    """Nothing is written until `begin` has found that the file is this comparison's."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise SpecError(f"checkpoint must be the path of a file; got {path!r}.")
+        self.path = Path(path).expanduser()
+        self.seed: np.random.SeedSequence | None = None
+        self._made_for: dict[str, Any] = {}
+        self._scores: dict[str, Scores] = {}
+        with self._using("read"):
+            content = self.path.read_bytes() if self.path.exists() else b""
+        # An interruption may have cut the last line short, even if that is the first.
+        self._length = max(content.rfind(b"\n"), content.rfind(b"\r")) + 1
+        lines = content[: self._length].splitlines()
+        if not (_MARK in lines[0] if lines else _OPENING.startswith(content[: len(_OPENING)])):
+            raise DataError(f"{self.path} is not a checkpoint of compare. Name another file.")
+        for number, line in enumerate(lines, 1):
+            try:
+                if line.strip():
+                    (self._read_header if number == 1 else self._read_scores)(json.loads(line))
+            except DataError:
+                raise
+            except (ValueError, TypeError, KeyError, AttributeError):
+                remedy = _REMEDY if number == 1 else "Delete that line to score its model again."
+                raise DataError(f"Line {number} of {self.path} is damaged. {remedy}") from None
+
+    def begin(self, made_for: Mapping[str, Any], seed: np.random.SeedSequence) -> None:
+        """Start a new file, or check that the old one was made for the same comparison."""
+        state = {"entropy": np.asarray(seed.entropy).tolist(), "spawn_key": list(seed.spawn_key)}
+        wanted = {**made_for, "random_seed": state}
+        unlike = [key for key, value in self._made_for.items() if wanted.get(key) != value]
+        if unlike:
+            raise SpecError(
+                f"The checkpoint {self.path} is of a comparison that differs in {listed(unlike)}. "
+                + _REMEDY
+            )
+        with self._using("write"), self.path.open("ab") as file:
+            file.truncate(self._length)
+        if not self._length:
+            self._append({"pgmlatent_checkpoint": FORMAT_VERSION, "made_for": wanted})
+
+    def scores(self, name: str, methods: tuple[str, ...]) -> Scores | None:
+        """A model's scores by these methods, if the file has them all."""
+        found = self._scores.get(str(name), {})
+        return {m: found[m] for m in methods} if found.keys() >= set(methods) else None
+
+    def add(self, name: str, scores: Scores) -> None:
+        records = {m: {**asdict(own), "doubts": doubts} for m, (own, doubts) in scores.items()}
+        self._append({"model": str(name), "scores": records})
+
+    def _read_header(self, header: dict[str, Any]) -> None:
+        if header["pgmlatent_checkpoint"] > FORMAT_VERSION:
+            raise DataError(f"{self.path} was written by a later release. Upgrade pgmlatent.")
+        self._made_for = header["made_for"]
+        self.seed = np.random.SeedSequence(**self._made_for["random_seed"])
+
+    def _read_scores(self, line: dict[str, Any]) -> None:
+        for method, record in line["scores"].items():
+            doubts, notes = tuple(record.pop("doubts")), tuple(record.pop("notes"))
+            for name in ("log_evidence", "std_error", "seconds", "log_aliases"):
+                record[name] = float(record[name])
+            evidence = Evidence(**record, notes=notes)
+            if evidence.kind not in KINDS:
+                raise ValueError(evidence.kind)
+            self._scores.setdefault(line["model"], {})[method] = evidence, doubts
+
+    def _append(self, record: Mapping[str, Any]) -> None:
+        with self._using("write"), self.path.open("ab") as file:
+            file.write(json.dumps(record).encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+    @contextmanager
+    def _using(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise DataError(f"Cannot {verb} {self.path}: {error.strerror or error}.") from error

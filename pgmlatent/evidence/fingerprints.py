@@ -1,0 +1,83 @@
+"""What the scores in a checkpoint depend on. A change here shuts out files of earlier releases."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pgmlatent.core.errors import SpecError
+from pgmlatent.evidence.estimation import is_pymc_model
+from pgmlatent.evidence.scoring import Settings
+
+_OPTIONS = (
+    *("target_error", "time_budget", "effective_dimension", "full_rank", "kernel"),
+    *("restarts", "max_iter", "tol"),
+)
+
+
+def of(
+    models: Mapping[str, Any],
+    data: pd.DataFrame | None,
+    weights: str | None,
+    methods: tuple[str, ...] | None,
+    settings: Settings,
+) -> dict[str, Any]:
+    """In the types of JSON."""
+    digests = {str(name): _digest(_definition(model)) for name, model in models.items()}
+    if len(digests) < len(models):
+        raise SpecError("With a checkpoint, the names of the models must differ as text.")
+    return _plain(
+        {
+            "data": _digest(_cells(data)) if isinstance(data, pd.DataFrame) else None,
+            "models": digests,
+            "weights": weights,
+            "methods": methods and sorted(methods),
+            **{name: getattr(settings, name) for name in _OPTIONS},
+        }
+    )
+
+
+def _cells(data: pd.DataFrame) -> list[Any]:
+    """A Categorical's categories are its states, even those that no row has."""
+    orders = [getattr(kind, "categories", None) for kind in data.dtypes]
+    return [data.to_csv(index=False, lineterminator="\n"), orders]
+
+
+def _definition(model: Any) -> Any:
+    if is_pymc_model(model):
+        return _probed(model)
+    if hasattr(model, "concentration"):
+        return [str(model.graph), model.concentration]
+    return [str(model.graph), model.prior, model._structure.has_intercepts]
+
+
+def _probed(model: Any) -> list[Any]:
+    """A PyMC model has no stable text, so it is known by its log density at one odd point."""
+    point = {
+        name: np.cos(position + np.arange(start.size, dtype=start.dtype)).reshape(start.shape)
+        for position, (name, start) in enumerate(model.initial_point(0).items())
+    }
+    terms = model.compile_logp(sum=False, mode="FAST_COMPILE")(point)
+    return [list(point), [f"{np.sum(term):.9g}" for term in terms]]
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(_plain(value), sort_keys=True).encode()).hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        value = vars(value)
+    elif hasattr(value, "to_dict"):  # Labels matter in pandas and xarray.
+        value = value.to_dict()
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(own) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(own) for own in value]
+    return value if isinstance(value, str | int | float | None) else str(value)
