@@ -1,0 +1,79 @@
+"""One worker against two, on the 136 structures: uv run python benchmarks/scale_out.py"""
+
+from timing import describe_machine, verdict  # isort: skip
+
+import argparse
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import joblib
+import pandas as pd
+from distributed import Client, LocalCluster
+from problems import MODELS, simulated
+
+import pgmlatent as pgl
+
+TARGET = 1.7
+OPTIONS = {"restarts": 3, "target_error": 0.5, "random_seed": 0}  # As in case_study.py.
+# By default every structure gets bic, cs and vb, and then the best 20 get ais.
+CASES = {
+    "default methods, 480 rows": (480, None),
+    "bic, cs and vb, 10,240 rows": (10240, ["bic", "cs", "vb"]),
+}
+
+
+@contextmanager
+def dask_workers(n: int) -> Iterator[int | None]:
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=n, **options) as cluster,
+        Client(cluster),
+        joblib.parallel_config(backend="dask"),
+    ):
+        yield None
+
+
+@contextmanager
+def local_cores(n: int) -> Iterator[int | None]:
+    yield n
+
+
+def timed(
+    models: dict, data: pd.DataFrame, methods: list[str] | None, cores: int | None, repeats: int
+):
+    """The best time, and the table. A short run first has every worker load its kernels."""
+    options = {**OPTIONS, "methods": methods, "cores": cores, "progressbar": False}
+    few = dict(list(models.items())[-12:])
+    pgl.compare(few, data.head(40), **options)
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        table = pgl.compare(models, data, **options).table
+        times.append(time.perf_counter() - start)
+    return min(times), table
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=1, help="runs to take the best of")
+    parser.add_argument("--models", type=int, help="only the first few structures, for a trial")
+    arguments = parser.parse_args()
+    models = dict(list(MODELS.items())[: arguments.models])
+
+    describe_machine()
+    for case, (rows, methods) in CASES.items():
+        data, tables = simulated(0).head(rows), []
+        for workers in (dask_workers, local_cores):
+            seconds = []
+            for n in (1, 2):
+                with workers(n) as cores:
+                    took, table = timed(models, data, methods, cores, arguments.repeats)
+                seconds.append(took)
+                tables.append(table)
+                pd.testing.assert_frame_equal(table, tables[0], check_exact=True)
+            one, two = seconds
+            what = f"{case}, {workers.__name__}: {one:.1f} s on one, {two:.1f} s on two; speed-up"
+            verdict(what, one / two, least=TARGET)
+    print("Within each case, every table is identical.")
