@@ -1,5 +1,6 @@
 """Markov equivalence classes of directed graphs, and the distance between two graphs."""
 
+from collections import Counter
 from collections.abc import Collection
 from itertools import combinations, permutations
 from typing import TYPE_CHECKING
@@ -43,6 +44,26 @@ def completed(graph: "Graph", known: Collection[tuple[str, str]] = ()) -> Spec:
     edges = [(a, "->" if (a, b) in arrows else "--", b) for a, b in graph.directed]
     attributes = {key: given for key, given in graph.attributes.items() if isinstance(key, str)}
     return Spec.of(graph.nodes, edges, attributes, "pdag")
+
+
+def rooted(graph: "Graph", root: str, known: Collection[tuple[str, str]] = ()) -> Spec:
+    """An equivalent graph where every edge of `root` that could do so points away from it.
+
+    Undirected edges follow a maximum cardinality search from the root, which adds no collider.
+    Where `known` edges stand in the way of that, the graph stays as it is.
+    """
+    compelled = {edge[::2] for edge in completed(graph).edges if edge[1] == "->"}
+    loose = [edge for edge in graph.directed if edge not in compelled]
+    order = [root]
+    while links := Counter(
+        b for pair in loose for a, b in (pair, pair[::-1]) if a in order and b not in order
+    ):
+        order.append(max(links, key=links.__getitem__))
+    turned = {(a, b) for a, b in loose if a in order and order.index(b) < order.index(a)}
+    if turned.intersection(known):
+        return graph._spec
+    edges = [(b, "->", a) if (a, b) in turned else (a, "->", b) for a, b in graph.directed]
+    return Spec.of(graph.nodes, edges, graph.attributes)
 
 
 def hamming_distance(first: "Graph", second: "Graph") -> int:

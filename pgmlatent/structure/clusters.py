@@ -1,11 +1,15 @@
 """Where a hidden node may be: over nodes that depend on each other more than a graph explains."""
 
 import math
+from dataclasses import replace
 from itertools import combinations, permutations
 
+import numpy as np
+
+from pgmlatent.graph import Graph
 from pgmlatent.structure.family import Candidate
 from pgmlatent.structure.screen import Screen
-from pgmlatent.structure.shape import Move, Nodes
+from pgmlatent.structure.shape import Move, Nodes, Shape
 
 LEAST_CHILDREN = 3
 
@@ -13,11 +17,13 @@ _MOST_CLUSTERS = 12
 _DEVIATIONS = 3
 
 
-def clusters(candidate: Candidate, screen: Screen) -> list[Nodes]:
+def clusters(shape: Shape, candidate: Candidate, rng: np.random.Generator) -> list[Nodes]:
     """Near-cliques (Elidan and others, 2000), neighbourhoods and components, the densest first."""
-    links = _links(candidate, screen)
+    screen = replace(candidate.family, score="bic").screen(candidate, rng)
+    links = _links(shape, candidate.family.blank, screen)
     found = [_grown({a, b}, links) for a in links for b in links[a] if a < b]
     found += [frozenset({node, *links[node]}) for node in links]
+    found += [frozenset({node, *shape.parents[node]}.intersection(links)) for node in links]
     found += [_grown({node}, links, share=0) for node in links]
 
     def surplus(nodes: Nodes) -> float:
@@ -33,9 +39,8 @@ def clusters(candidate: Candidate, screen: Screen) -> list[Nodes]:
     return chosen[:_MOST_CLUSTERS]
 
 
-def _links(candidate: Candidate, screen: Screen) -> dict[int, set[int]]:
+def _links(shape: Shape, blank: Graph, screen: Screen) -> dict[int, set[int]]:
     """Observed nodes that an edge joins, or that one would help more than by chance."""
-    shape, blank = candidate.shape, candidate.family.blank
     others = {*blank.latent, *blank.covariates}
     links: dict[int, set[int]] = {i: set() for i, n in enumerate(blank.nodes) if n not in others}
 

@@ -41,6 +41,9 @@ class CountScreen(Screen):
     def n_parameters(self, node: int, parents: Nodes) -> int:
         return math.prod(int(self._sizes[own]) for own in parents) * int(self._sizes[node] - 1)
 
+    def fewest_cases(self, node: int) -> float:
+        return float(self.counts(np.array([node])).min())
+
     def counts(self, family: Integers) -> Floats:
         """Flat, in C order over the members of `family`."""
         codes, weights = self._rows

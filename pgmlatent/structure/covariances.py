@@ -22,7 +22,7 @@ class CovarianceScreen(Screen):
         self, covariance: Floats, n_rows: float, n_seen: Floats, names: tuple[str, ...]
     ) -> None:
         super().__init__(n_rows)
-        self.covariance, self._n_rows, self._n_seen, self._names = covariance, n_rows, n_seen, names
+        self.covariance, self._n_seen, self._names = covariance, n_seen, names
         sizes = np.sqrt(np.diag(covariance).clip(1e-300))
         self._correlation = covariance / np.outer(sizes, sizes)
 
@@ -42,7 +42,7 @@ class CovarianceScreen(Screen):
                 f"Column {self._names[node]!r} follows exactly from {others}, so the likelihood "
                 "has no maximum. Leave one of them out."
             )
-        return -self._n_rows / 2 * np.log(left) - self.penalty * size
+        return -self.n_rows / 2 * np.log(left) - self.penalty * size
 
     def n_parameters(self, node: int, parents: Nodes) -> int:
         return len(parents)
@@ -58,7 +58,7 @@ class CovarianceScreen(Screen):
             misfit = _least_misfit(self._correlation[np.ix_(nodes, nodes)], parents, spouses)
         except np.linalg.LinAlgError:
             return -math.inf
-        return -self._n_rows / 2 * misfit - self.penalty * (parents.sum() + spouses.sum() / 2)
+        return -self.n_rows / 2 * misfit - self.penalty * (parents.sum() + spouses.sum() / 2)
 
 
 @kernel

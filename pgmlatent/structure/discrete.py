@@ -23,9 +23,11 @@ from pgmlatent.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
 from pgmlatent.discrete.layout import Layout
 from pgmlatent.discrete.learning import Learner
 from pgmlatent.discrete.network import DiscreteNetwork
+from pgmlatent.discrete.scorer import DiscreteScorer
 from pgmlatent.evidence.result import Evidence
 from pgmlatent.evidence.scoring import Settings, run_method
 from pgmlatent.graph import Graph
+from pgmlatent.graph.graph import with_attributes
 from pgmlatent.graph.spec import Spec
 from pgmlatent.structure import counts
 from pgmlatent.structure.counts import CountScreen
@@ -39,7 +41,10 @@ MAX_HIDDEN_STATES = 10
 
 _DRAWS, _FEWER_DRAWS = 40_000, 5_000
 _FRESH_STARTS = 4
+_PASSES_PER_PARAMETER, _MOST_ANNEALING = 5000, 45.0
 _EM = Search(restarts=1, max_iter=300, tol=EM_PRECISION / 5, workers=Workers(1))
+_SHORT_EM = replace(_EM, max_iter=60)
+_UNUSED = np.random.SeedSequence(0)
 # EM never leaves a probability of zero, so starts and completions stay just inside.
 _SMOOTHING = 0.01
 
@@ -93,17 +98,22 @@ class DiscreteFamily(Family):
                     f"{counts.MAX_TABLE:,}. Give it fewer parents."
                 )
         learner = Learner(cases, self._concentration(layout), self.tree_size)
-        starts = (
-            self._start(layout, screen, rng, fresh) for _ in range(_FRESH_STARTS if fresh else 1)
-        )
-        score, tables = max((self._climb(learner, own) for own in starts), key=lambda own: own[0])
+        start = self._start(layout, screen, rng, fresh)
+        if fresh:  # By EM first: from a random start, the bound would empty all states but one.
+            others = [self._start(layout, screen, rng, fresh) for _ in range(_FRESH_STARTS - 1)]
+            tries = (learner.maximise(_SHORT_EM, _UNUSED, None, own) for own in (start, *others))
+            best = max(tries, key=lambda own: own.log_likelihood)
+            start = layout.normalised(best.counts + _SMOOTHING)
+        score, tables = self._climb(learner, start)
         return Candidate(self, shape, score, tables)
 
-    def screen(self, candidate: Candidate, rng: np.random.Generator) -> CountScreen:
+    def screen(
+        self, candidate: Candidate, rng: np.random.Generator, *, rough: bool = False
+    ) -> CountScreen:
         """Each row is completed several times, in proportion to its weight, from its posterior."""
         rows = fewer_rows = self._codes, self.weights
         if not self.is_complete:
-            draws, fewer = self._draws(_DRAWS), self._draws(_FEWER_DRAWS)
+            draws, fewer = self._draws(_FEWER_DRAWS if rough else _DRAWS), self._draws(_FEWER_DRAWS)
             source = np.repeat(np.arange(len(draws)), draws)
             cases = self._cases(candidate.shape).select(source)
             engine = Engine(cases, 100 * self.tree_size, completing=self.blank.nodes)
@@ -114,9 +124,17 @@ class DiscreteFamily(Family):
         sizes = np.array(self._layout.sizes)
         return CountScreen(rows, fewer_rows, sizes, SCORES[self.score], self.strength)
 
-    def with_hidden(self, name: str, knowledge: Knowledge) -> list[Self]:
-        sizes = range(2, MAX_HIDDEN_STATES + 1)
-        return [self._with_hidden(name, knowledge, MISSING, states=size) for size in sizes]
+    def with_hidden(self, name: str, knowledge: Knowledge) -> Self:
+        return self._with_hidden(name, knowledge, MISSING, states=2)
+
+    def nearest_sizes(self) -> list[Self]:
+        last, size = self.blank.nodes[-1], int(self._layout.sizes[-1])
+        sizes = (own for own in (size + 1, size - 1) if 2 <= own <= MAX_HIDDEN_STATES)
+        blanks = (with_attributes(self.blank, {last: {"states": own}}) for own in sizes)
+        return [self, *(replace(self, blank=blank) for blank in blanks)]
+
+    def by_evidence(self) -> Self:
+        return self if self.score == "k2" else replace(self, score="k2")
 
     def model(self, graph: Graph) -> DiscreteNetwork:
         return DiscreteNetwork(
@@ -130,21 +148,26 @@ class DiscreteFamily(Family):
         return self.model(layout.graph)._with(layout, candidate.parameters)
 
     def evidence(
-        self, graph: Graph, data: pd.DataFrame, weights: str | None, method: str, settings: Settings
+        self, candidate: Candidate, data: pd.DataFrame, weights: str | None, settings: Settings
     ) -> Evidence:
         """Under Dirichlet(1). Only the families with an unknown cell need annealing."""
-        is_whole = (self._codes != MISSING).all(axis=1)
+        graph, is_whole = candidate.graph, (self._codes != MISSING).all(axis=1)
         whole = {node for node, flag in zip(self.blank.nodes, is_whole, strict=True) if flag}
         scored = set(graph.nodes) - set(graph.covariates)
         closed = {node for node in scored if whole.issuperset((node, *graph.parents(node)))}
-        parts = [
-            run_method(DiscreteNetwork(_scoring(graph, own))._scorer(data, weights, settings), how)[
-                0
-            ]
-            for own, how in ((closed, "exact"), (scored - closed, method))
-            if own
-        ]
+        parts = []
+        for nodes in filter(None, (closed, scored - closed)):
+            scorer = DiscreteNetwork(_scoring(graph, nodes))._scorer(data, weights, settings)
+            if scorer.automatic != "exact" and _seconds_to_anneal(scorer) > _MOST_ANNEALING:
+                raise LimitError("Annealing would take too long.")
+            parts.append(run_method(scorer, "auto")[0])
         return replace(parts[-1], log_evidence=sum(part.log_evidence for part in parts))
+
+    def bound(
+        self, candidate: Candidate, data: pd.DataFrame, weights: str | None, settings: Settings
+    ) -> float:
+        learner = Learner(self._cases(candidate.shape), 1.0, self.tree_size)
+        return self.by_evidence()._climb(learner, candidate.parameters)[0]
 
     @cached_property
     def _layout(self) -> Layout:
@@ -179,18 +202,23 @@ class DiscreteFamily(Family):
         return layout.normalised(flat)
 
     def _climb(self, learner: Learner, start: Floats) -> tuple[float, Floats]:
-        layout, unused = learner.layout, np.random.SeedSequence(0)
+        layout = learner.layout
         if self.score == "bic":
-            found = learner.maximise(_EM, unused, None, start)
+            found = learner.maximise(_EM, _UNUSED, None, start)
             penalty = learner.n_parameters * math.log(learner.cases.n_rows) / 2
             return found.log_likelihood - penalty, layout.normalised(found.counts + _SMOOTHING)
-        best = learner.variational(_EM, unused, start, alone=True).best
+        best = learner.variational(_EM, _UNUSED, start, alone=True).best
         return best.objective, layout.normalised(best.point**2 + _SMOOTHING)
 
     def _draws(self, total: int) -> Integers:
         has_blank = (self._codes == MISSING).any(axis=0)
         shares = self.weights * has_blank / self.weights[has_blank].sum()
         return np.maximum(np.round(total * shares), 1).astype(np.int64)
+
+
+def _seconds_to_anneal(scorer: DiscreteScorer) -> float:
+    """Computed and not timed, so that a seed gives the same result on any machine."""
+    return _PASSES_PER_PARAMETER * scorer.n_parameters * scorer.learner.engine.likelihood.seconds
 
 
 def _merged(codes: Integers, weights: Floats) -> tuple[Integers, Floats]:

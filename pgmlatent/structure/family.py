@@ -101,12 +101,22 @@ class Family(ABC):
         """
 
     @abstractmethod
-    def screen(self, candidate: Candidate, rng: np.random.Generator) -> Screen:
-        """The data as completed by the candidate."""
+    def screen(
+        self, candidate: Candidate, rng: np.random.Generator, *, rough: bool = False
+    ) -> Screen:
+        """The data as completed by the candidate. A `rough` one may be noisier, for speed."""
 
     @abstractmethod
-    def with_hidden(self, name: str, knowledge: Knowledge) -> list[Self]:
-        """With one more hidden node, the last: once for each number of states that it may have."""
+    def with_hidden(self, name: str, knowledge: Knowledge) -> Self:
+        """With one more hidden node, the last, which is as simple as it can be."""
+
+    def nearest_sizes(self) -> list[Self]:
+        """This family, and those whose last node has a state more or fewer."""
+        return [self]
+
+    def by_evidence(self) -> Self:
+        """With the score that is nearest to `evidence`."""
+        return self
 
     @abstractmethod
     def model(self, graph: Graph) -> Any:
@@ -118,8 +128,15 @@ class Family(ABC):
 
     @abstractmethod
     def evidence(
-        self, graph: Graph, data: pd.DataFrame, weights: str | None, method: str, settings: Settings
-    ) -> Evidence: ...
+        self, candidate: Candidate, data: pd.DataFrame, weights: str | None, settings: Settings
+    ) -> Evidence:
+        """Raises `LimitError` where an estimate would take too long."""
+
+    @abstractmethod
+    def bound(
+        self, candidate: Candidate, data: pd.DataFrame, weights: str | None, settings: Settings
+    ) -> float:
+        """The variational lower bound on `evidence`."""
 
 
 def distinct(rows: Any, weights: Floats) -> tuple[Any, Floats]:

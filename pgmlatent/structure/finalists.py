@@ -21,53 +21,70 @@ _WINDOW = 10.0
 
 @dataclass
 class Judge:
-    """All of its `evidence` is by one `method`, so that any two can be compared."""
+    """Its `evidence` is all estimates or all bounds, so that any two can be compared."""
 
     data: pd.DataFrame
     weights: str | None
     settings: Settings
     budget: Budget
-    method: str = "auto"
+    uses_bounds: bool = False
     evidence: dict[Candidate, Evidence] = field(default_factory=dict)
 
     def best(self, candidates: Sequence[Candidate]) -> Candidate:
-        """The first, which has the best score, if time runs out."""
+        """The first, which the search favours, if time runs out."""
         if len(candidates) < 2 or not self._weigh(candidates):
             return candidates[0]
         return max(candidates, key=lambda own: self.evidence[own].log_evidence)
 
     def prefers(self, larger: Candidate, smaller: Candidate) -> bool:
-        """By the search's score, if time runs out."""
+        """Not if time runs out."""
         if not self._weigh([larger, smaller]):
-            return larger.score > smaller.score + DECISIVE
+            return False
         new, old = self.evidence[larger], self.evidence[smaller]
         error = math.hypot(new.std_error, old.std_error)
         return new.log_evidence - old.log_evidence > DECISIVE + 2 * error
 
     def _weigh(self, candidates: Sequence[Candidate]) -> bool:
-        for own in (own for own in candidates if own not in self.evidence):
+        """The largest first, since it may be too large to anneal."""
+        for own in sorted(candidates, key=lambda own: -len(own.parameters)):
+            if own in self.evidence:
+                continue
             if self.budget.is_spent():
                 return False
-            seconds = min(self.settings.time_budget, max(self.budget.seconds_left, 1e-3))
-            settings = replace(self.settings.for_one_of_many(str(own.graph)), time_budget=seconds)
             try:
-                self.evidence[own] = own.family.evidence(
-                    own.graph, self.data, self.weights, self.method, settings
-                )
+                self.evidence[own] = self._evidence_of(own)
             except LimitError:
-                if self.method == "vb":
+                if self.uses_bounds:
                     raise
-                earlier, self.method, self.evidence = list(self.evidence), "vb", {}
+                earlier, self.uses_bounds, self.evidence = list(self.evidence), True, {}
                 return self._weigh([*earlier, *candidates])
         return True
 
+    def _evidence_of(self, own: Candidate) -> Evidence:
+        seconds = min(self.settings.time_budget, max(self.budget.seconds_left, 1e-3))
+        settings = replace(self.settings.for_one_of_many(str(own.graph)), time_budget=seconds)
+        if not self.uses_bounds:
+            return own.family.evidence(own, self.data, self.weights, settings)
+        return Evidence(
+            log_evidence=float(own.family.bound(own, self.data, self.weights, settings)),
+            std_error=0.0,
+            kind="lower_bound",
+            method="vb",
+            reliable=True,
+            notes=(),
+            seconds=math.nan,
+            log_aliases=math.nan,
+        )
 
-def shortlist(candidates: Iterable[Candidate], count: int) -> list[Candidate]:
+
+def shortlist(
+    candidates: Iterable[Candidate], count: int, window: float = _WINDOW
+) -> list[Candidate]:
     """The best by score. Graphs of equal score are taken to be equivalent, and count once."""
     kept: list[Candidate] = []
     for own in sorted(candidates, key=lambda own: -own.score):
         is_new = not kept or own.score < kept[-1].score - max(own.family.least_rise, 1e-3)
-        if is_new and (not kept or own.score > kept[0].score - _WINDOW):
+        if is_new and (not kept or own.score > kept[0].score - window):
             kept.append(own)
     return kept[:count]
 

@@ -68,7 +68,9 @@ class GaussianFamily(Family):
         penalty = learner.n_parameters * math.log(learner.cases.n_rows) / 2
         return Candidate(self, shape, best.objective - penalty, surface.flat(best.point))
 
-    def screen(self, candidate: Candidate, rng: np.random.Generator) -> CovarianceScreen:
+    def screen(
+        self, candidate: Candidate, rng: np.random.Generator, *, rough: bool = False
+    ) -> CovarianceScreen:
         """The expected covariance of all the nodes, which is exact."""
         learner, flat = self._learner(candidate.shape), candidate.parameters
         structure, n = learner.structure, learner.cases.n_rows
@@ -81,8 +83,8 @@ class GaussianFamily(Family):
         n_seen[self.hidden] = n
         return CovarianceScreen(covariance, n, n_seen, self.blank.nodes)
 
-    def with_hidden(self, name: str, knowledge: Knowledge) -> list[Self]:
-        return [self._with_hidden(name, knowledge, np.nan, variance=1.0)]
+    def with_hidden(self, name: str, knowledge: Knowledge) -> Self:
+        return self._with_hidden(name, knowledge, np.nan, variance=1.0)
 
     def model(self, graph: Graph) -> GaussianNetwork:
         return GaussianNetwork(graph)
@@ -92,9 +94,14 @@ class GaussianFamily(Family):
         return self.model(candidate.graph)._with(flat)
 
     def evidence(
-        self, graph: Graph, data: pd.DataFrame, weights: str | None, method: str, settings: Settings
+        self, candidate: Candidate, data: pd.DataFrame, weights: str | None, settings: Settings
     ) -> Evidence:
-        return run_method(self.model(graph)._scorer(data, weights, settings), method)[0]
+        return run_method(self.model(candidate.graph)._scorer(data, weights, settings), "auto")[0]
+
+    def bound(
+        self, candidate: Candidate, data: pd.DataFrame, weights: str | None, settings: Settings
+    ) -> float:
+        return self.model(candidate.graph)._scorer(data, weights, settings).methods["vb"]().value
 
     def _learner(self, shape: Shape) -> Learner:
         structure = Structure(self.graph(shape), intercepts=True)

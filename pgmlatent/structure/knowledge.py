@@ -90,6 +90,13 @@ class Knowledge:
             tiers=tiers,
         )
 
+    def fits(self, shape: Shape) -> bool:
+        """Whether a directed graph keeps to the arrows allowed, and to the limit on parents."""
+        return all(
+            len(own) <= self.max_parents and self.arrows[list(own), node].all()
+            for node, own in enumerate(shape.parents)
+        )
+
     def allows(self, shape: Shape, move: Move) -> bool:
         """Whether the move changes the shape, into one that the search may return."""
         a, mark, b = move

@@ -25,7 +25,7 @@ from pgmlatent.structure.study import Study
 
 SEARCH_TREE_SIZE = 100_000
 
-_TARGET_ERROR = 0.5
+_TARGET_ERROR = 0.75
 
 
 def learn_structure(

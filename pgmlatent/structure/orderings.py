@@ -15,7 +15,6 @@ from pgmlatent.structure.parent_sets import Scored
 from pgmlatent.structure.shape import Shape
 
 _KICKS = 20
-_PATIENCE = 15
 _TIE = 1e-6
 
 
@@ -32,9 +31,9 @@ class Offers(NamedTuple):
 
 
 def best_shape(
-    offered: Sequence[Scored], start: Shape, rng: np.random.Generator, budget: Budget
+    offered: Sequence[Scored], start: Shape, rng: np.random.Generator, budget: Budget, patience: int
 ) -> Shape:
-    """Kick the order and climb again, until 300 kicks in a row have gained nothing."""
+    """Kick the order and climb again, until `patience` rounds of kicks have gained nothing."""
     ranked = [sorted(own.items(), key=lambda item: -item[1]) for own in offered]
     sets = [parents for own in ranked for parents, _ in own]
     offers = Offers(
@@ -44,7 +43,7 @@ def best_shape(
         scores=np.array([score - own[0][1] for own in ranked for _, score in own]),
     )
     places, best, idle = np.argsort(start.order()), -np.inf, 0
-    while idle < _PATIENCE and best < 0:
+    while idle < patience and best < 0:
         score = _iterate(offers, places, _KICKS, rng)
         best, idle = score, 0 if score > best + _TIE else idle + 1
         if budget.is_spent():

@@ -11,12 +11,11 @@ from pgmlatent.structure import discovery
 from pgmlatent.structure.budget import Budget
 from pgmlatent.structure.clusters import LEAST_CHILDREN
 from pgmlatent.structure.family import Candidate, Family
-from pgmlatent.structure.finalists import DECISIVE
 from pgmlatent.structure.search import Run
 from pgmlatent.structure.shape import Shape
 
 type Choice = Callable[[Candidate, list[Candidate]], Candidate]
-"""Given a graph and better-scoring ones with one more hidden node, the one to go on with."""
+"""Given a graph and promising ones with one more hidden node, the one to go on with."""
 
 _OUT_OF_TIME = "The time budget ran out."
 
@@ -39,9 +38,9 @@ class Plan:
                 best = discovery.placed(run, best, node)
         return best, run
 
-    def with_discoveries(self, run: Run, best: Candidate, choose: Choice) -> Candidate:
+    def with_discoveries(self, run: Run, best: Candidate, choose: Choice, count: int) -> Candidate:
         for name in self.new_names:
-            found = [] if self.budget.is_spent() else discovery.discovered(run, best, name)
+            found = [] if self.budget.is_spent() else discovery.discovered(run, best, name, count)
             if not found or (chosen := choose(best, found)) is best:
                 break
             best = chosen
@@ -58,14 +57,10 @@ class Plan:
         plan = replace(self, family=self.family.resampled(np.random.default_rng(resampling)))
         try:
             best, run = plan.restart(searching)
-            best = plan.with_discoveries(run, best, _by_score)
+            best = plan.with_discoveries(run, best, lambda _, found: found[0], 1)
         except DataError as error:
             return f"In a resample: {error}"
         if self.budget.is_spent():
             return _OUT_OF_TIME
         graph = best.graph
         return graph if graph.bidirected else Graph(equivalence.completed(graph, best.settled))
-
-
-def _by_score(base: Candidate, found: list[Candidate]) -> Candidate:
-    return found[0] if found[0].score > base.score + DECISIVE else base

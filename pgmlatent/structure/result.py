@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 FINALIST_COLUMNS = ("graph", "score", "log_evidence", "std_error", "method", "reliable", "chosen")
 
 _MOST_EDGES_SHOWN = 100
+_UNDIRECTED = "-- marks an edge whose direction the data cannot tell"
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -85,13 +86,14 @@ class StructureFit(Fit[Any]):
     def _report(self) -> Report:
         graph = self._shown
         edges = pd.DataFrame(index=pd.Index(map(" ".join, graph.edges), name="edge"))
-        if self.n_replicates:
+        headline = self._headline() + [_UNDIRECTED] * bool(graph.undirected)
+        if self.n_replicates and graph.edges:
             support = self.edge_support["support"]
             edges["support"] = [support[edge[::2]] for edge in graph.edges]
-            return Report.of(self._headline(), edges, self.notes)
+            return Report.of(headline, edges, self.notes)
         lines = [f"  {edge}" for edge in edges.index[:_MOST_EDGES_SHOWN]]
         lines += ["  ..."] * (len(edges) > _MOST_EDGES_SHOWN)
-        return Report.of(self._headline() + lines, None, self.notes)
+        return Report.of(headline + lines, None, self.notes)
 
     def _headline(self) -> list[str]:
         graph, states = self.graph, getattr(self.model, "states", {})

@@ -14,7 +14,7 @@ class Screen(ABC):
     """A graph's score is the sum over its districts, which in a directed graph are its nodes."""
 
     def __init__(self, n_rows: float) -> None:
-        self.penalty = math.log(n_rows) / 2
+        self.n_rows, self.penalty = n_rows, math.log(n_rows) / 2
         self._known: dict[object, float] = {}
 
     @abstractmethod
@@ -23,6 +23,10 @@ class Screen(ABC):
 
     @abstractmethod
     def n_parameters(self, node: int, parents: Nodes) -> int: ...
+
+    def fewest_cases(self, node: int) -> float:
+        """In any one of its states."""
+        return self.n_rows
 
     def district_score(self, shape: Shape, district: Nodes) -> float:
         (node,) = district

@@ -1,6 +1,6 @@
 """Structural EM (Friedman, 1997): search on completed data, and confirm by the exact score."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,6 +17,8 @@ from pgmlatent.structure.shape import Move, Shape
 _COST_OF_A_HIDDEN_CHILD = 1e-4
 _LEAST_KNOWN_SHARE, _LEAST_KNOWN_SHARE_IF_HIDDEN = 0.4, 0.15
 _MOST_FAILURES = 20
+_QUICK_ROUNDS = 3
+_PATIENCE = 15
 
 
 @dataclass
@@ -44,6 +46,14 @@ class Run:
             pass
         return climb.best
 
+    def step(self, start: Candidate) -> Candidate:
+        """The beginning of a climb, at a fraction of its cost."""
+        climb = _Climb(self, start)
+        for _ in range(_QUICK_ROUNDS):
+            if self.budget.is_spent() or not climb.quick_round():
+                break
+        return climb.best
+
 
 class _Climb:
     def __init__(self, run: Run, start: Candidate) -> None:
@@ -55,28 +65,33 @@ class _Climb:
     def round(self) -> bool:
         """Whether the score rose."""
         screen = self.family.screen(self.best, self.run.rng)
-        proposals = self._proposals(screen)
-        return any(self._accept(shape, screen) for shape in proposals) or self._polish(screen)
+        return (
+            (len(self._tried) > 2 and self._leap(screen, explores=False))
+            or self._leap(screen, explores=True)
+            or self._polish(screen)
+        )
 
-    def _proposals(self, screen: Screen) -> Iterator[Shape]:
-        """The best graph from the sets of parents at hand, and then from newly explored ones."""
+    def quick_round(self) -> bool:
+        screen = self.family.screen(self.best, self.run.rng, rough=True)
+        return self._leap(screen, explores=False, patience=1)
+
+    def _leap(self, screen: Screen, *, explores: bool, patience: int = _PATIENCE) -> bool:
+        """Try the screen's best graph, from the sets of parents at hand or newly explored ones."""
         knowledge, current, budget = self.family.knowledge, self.best.shape, self.run.budget
-        hidden = self.family.hidden
-        for explores in (True,) if len(self._tried) < 3 else (False, True):
-            offered = []
-            for node, sets in enumerate(self._sets):
-                if explores and not budget.is_spent():
-                    sets.explore(screen)
-                if budget.is_spent():
-                    return
-                cost = _COST_OF_A_HIDDEN_CHILD * (node in hidden)
-                scored = sets.offer(screen, current.parents[node])
-                offered.append({own: score - cost * len(own) for own, score in scored.items()})
-            shape = orderings.best_shape(offered, current, self.run.rng, budget)
-            if knowledge.arcs.any():
-                shape = mixed.best_shape(screen, knowledge, shape, current, budget)
-            if screen.total(shape) > screen.total(current) + ROUNDING:
-                yield shape
+        hidden, offered = self.family.hidden, []
+        for node, sets in enumerate(self._sets):
+            if explores and not budget.is_spent():
+                sets.explore(screen)
+            if budget.is_spent():
+                return False
+            cost = _COST_OF_A_HIDDEN_CHILD * (node in hidden)
+            scored = sets.offer(screen, current.parents[node])
+            offered.append({own: score - cost * len(own) for own, score in scored.items()})
+        shape = orderings.best_shape(offered, current, self.run.rng, budget, patience)
+        if knowledge.arcs.any():
+            shape = mixed.best_shape(screen, knowledge, shape, current, budget)
+        is_better = screen.total(shape) > screen.total(current) + ROUNDING
+        return is_better and self._accept(shape, screen)
 
     def _polish(self, screen: Screen) -> bool:
         """Try single moves exactly, where the completed data may have misjudged them.

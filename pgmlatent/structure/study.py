@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pgmlatent.core.errors import LimitError, warn
+from pgmlatent.core.errors import LimitError, listed, warn
 from pgmlatent.core.results import Fit
 from pgmlatent.evidence.scoring import Settings
 from pgmlatent.graph import Graph
@@ -43,7 +43,7 @@ class Study:
         outcomes = self._each(self._plan.replicate, bootstrap, "Bootstrap")
         replicates = [own for own in outcomes if isinstance(own, Graph)]
         doubts, remarks = self._notes(
-            is_finished, [own for own in outcomes if isinstance(own, str)]
+            graph, is_finished, [own for own in outcomes if isinstance(own, str)]
         )
         warn(*doubts)
         score = -fit.bic / 2 if best.family.score == "bic" else best.score
@@ -71,10 +71,12 @@ class Study:
         rivals = [own for own, _ in climbs]
 
         def choose(base: Candidate, found: list[Candidate]) -> Candidate:
-            larger = judge.best(shortlist(found, count))
+            larger = judge.best(found)
             return larger if judge.prefers(larger, base) else base
 
-        best = self._plan.with_discoveries(run, max(rivals, key=lambda own: own.score), choose)
+        best = self._plan.with_discoveries(
+            run, max(rivals, key=lambda own: own.score), choose, count
+        )
         if count > 1 and (self._is_mixed or finalists) and not run.budget.is_spent():
             others = [*(rivals if best in rivals else ()), *neighbours(run, best, count)]
             return judge.best(shortlist([best, *others], count))
@@ -107,7 +109,9 @@ class Study:
         verdict = [evidence.method, evidence.reliable, own is best]
         return [str(_in_order(own.graph, order)), *figures, *verdict]
 
-    def _notes(self, is_finished: bool, failures: list[str]) -> tuple[list[str], list[str]]:
+    def _notes(
+        self, graph: Graph, is_finished: bool, failures: list[str]
+    ) -> tuple[list[str], list[str]]:
         """Those that are also warnings, and the others."""
         doubts, remarks = [], []
         if not is_finished:
@@ -116,11 +120,13 @@ class Study:
             doubts.append(
                 f"{len(failures):,} of the bootstrap replicates are left out. {failures[0]}"
             )
+        if idle := [node for node in graph.latent if not graph.children(node)]:
+            remarks.append(f"The search found no use for the hidden {listed(idle)}.")
         if wide := [error for error in self._run.skipped if isinstance(error, LimitError)]:
             remarks.append(f"Graphs skipped as too large: {len(wide):,}. The first: {wide[0]}")
         if unfit := [error for error in self._run.skipped if error not in wide]:
             doubts.append(f"Graphs that could not be fitted: {len(unfit):,}. The first: {unfit[0]}")
-        if self._judge.method != "auto":
+        if self._judge.uses_bounds:
             remarks.append("The finalists are too large to anneal, so their bounds were compared.")
         if shaky := [own for own in self._judge.evidence.values() if not own.reliable]:
             doubts.append(
