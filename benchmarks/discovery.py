@@ -76,5 +76,5 @@ STUDIES = {
 if __name__ == "__main__":
     describe_machine()
     for name in sys.argv[1:] or STUDIES:
-        for missing in (0.0, 0.2):
+        for missing in (0.0, 0.2) if name.startswith("drawn") else (0.0,):
             study(name, STUDIES[name], missing)

@@ -30,7 +30,8 @@ def alarm() -> pgl.DiscreteNetwork:
 def with_blanks(
     network: pgl.DiscreteNetwork, n_rows: int, share: float = 0.2, seed: int = 0
 ) -> pd.DataFrame:
-    data, rng = network.simulate(n_rows, random_seed=seed), np.random.default_rng(seed)
+    # Another stream for the blanks, or they would depend on the values.
+    data, rng = network.simulate(n_rows, random_seed=seed), np.random.default_rng([seed, 1])
     return data.apply(lambda column: column.mask(rng.random(n_rows) < share))
 
 

@@ -56,7 +56,7 @@ def at_random(network: pgl.DiscreteNetwork, seed: int) -> pd.DataFrame:
 def by_other_columns(network: pgl.DiscreteNetwork, seed: int) -> pd.DataFrame:
     """A fifth of the columns are whole. Any other loses cells four times as often where one of
     those, a neighbour if it has one, is not in its commonest state. A fifth of all cells go."""
-    data, rng = network.simulate(N_ROWS, random_seed=seed), np.random.default_rng(seed)
+    data, rng = network.simulate(N_ROWS, random_seed=seed), np.random.default_rng([seed, 1])
     whole = list(rng.choice(data.columns, data.shape[1] // 5, replace=False))
     share = 0.2 * data.shape[1] / (data.shape[1] - len(whole))
     for name in data.columns.difference(whole):

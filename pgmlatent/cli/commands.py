@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from pgmlatent.causes.model import HiddenCauses
 from pgmlatent.cli import inputs, options, outputs
+from pgmlatent.cli.learning import learn
 from pgmlatent.cli.scheduler import running_on
 from pgmlatent.core.errors import SpecError
 from pgmlatent.core.restarts import DEFAULT_MAX_ITER
@@ -164,6 +165,9 @@ def causes(
             cores=cores,
         )
     outputs.of_causes(model.summarize(trace, cores=cores), trace).deliver(as_json, out)
+
+
+app.command()(learn)
 
 
 @app.command()

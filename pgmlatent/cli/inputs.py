@@ -25,7 +25,7 @@ _COUNT_NAMES = {"count", "counts", "freq", "frequency", "weight", "weights"}
 _GRAPH_SUFFIXES = (".txt", ".dag", ".lav", ".lavaan", ".r", *DOT_SUFFIXES)
 
 
-class _Source(NamedTuple):
+class Source(NamedTuple):
     """A graph, and whether the way it was given implies Gaussian nodes."""
 
     graph: Graph
@@ -38,10 +38,10 @@ def named_networks(
 ) -> dict[str, Network]:
     """`discrete` has the options of a `DiscreteNetwork`, with None for those not given."""
     sources = {} if classes is None else _latent_classes(table, classes)
-    sources.update({" ".join(model.split()): _source(model) for model in models or ()})
+    sources.update({" ".join(model.split()): source(model) for model in models or ()})
     if not sources:
         raise SpecError("Name a model with --model or --classes.")
-    if family is None and any(source.is_gaussian for source in sources.values()):
+    if family is None and any(own.is_gaussian for own in sources.values()):
         family = "gaussian"
     if family != "gaussian":
         return {
@@ -71,13 +71,18 @@ def _refuse_for_gaussian(**discrete: Any) -> None:
         raise SpecError(f"--{name.replace('_', '-')} is for discrete models, not Gaussian ones.")
 
 
-def _latent_classes(table: Table, classes: str) -> dict[str, _Source]:
+def warn_of_counts(table: Table, role: str) -> None:
+    counts = [name for name in table.data.columns if name.lower() in _COUNT_NAMES]
+    if counts and table.weights is None:
+        warn(f"Column {listed(counts)} is taken as {role}. If it has counts, pass --weights.")
+
+
+def _latent_classes(table: Table, classes: str) -> dict[str, Source]:
     _, data, weights = table
     items = [name for name in data.columns if name != weights]
-    if weights is None and (counts := [n for n in items if n.lower() in _COUNT_NAMES]):
-        warn(f"Column {listed(counts)} is taken as an item. If it has counts, pass --weights.")
+    warn_of_counts(table, "an item")
     return {
-        f"{count} class" + "es" * (count > 1): _Source(
+        f"{count} class" + "es" * (count > 1): Source(
             latent_class(items, count, name=_free_name(data)).graph
         )
         for count in _class_counts(classes)
@@ -123,17 +128,17 @@ def _free_name(data: pd.DataFrame) -> str:
     return name
 
 
-def _source(model: str) -> _Source:
+def source(model: str) -> Source:
     path = Path(model)
     suffix = path.suffix.lower()
     has_parameters = suffix in (".nc", *READERS)
     looks_like_a_file = (has_parameters or suffix in _GRAPH_SUFFIXES) and not {*">~"} & {*model}
     # Path.exists would raise on a graph's text that is too long to be a path.
     if not os.path.exists(model) and not looks_like_a_file:  # noqa: PTH110
-        return _Source(in_either_syntax(model), is_lavaan(model))
+        return Source(in_either_syntax(model), is_lavaan(model))
     if not has_parameters:
-        return _Source(*read_graph_file(path))
+        return Source(*read_graph_file(path))
     network = _fitted_network(path)
     if isinstance(network, GaussianNetwork):
-        return _Source(network.graph, True, network._structure.has_intercepts)
-    return _Source(network.graph)
+        return Source(network.graph, True, network._structure.has_intercepts)
+    return Source(network.graph)

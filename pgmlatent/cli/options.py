@@ -102,10 +102,11 @@ def with_flags(message: str) -> str:
     """A message of the library, with the options spelt as flags."""
     message = re.sub(r"\ba (Gaussian|Discrete)Network\b", _family_flag, message)
     message = re.sub(
-        r"(?<= )(target_error|time_budget|max_iter|max_tree_size)\b",
+        r"(?<![^ ])(target_error|time_budget|max_iter|max_tree_size|max_parents|max_latent)\b",
         lambda found: "--" + found[1].replace("_", "-"),
         re.sub(r'(?<= )method="(\w+)"', r"--methods \1", message),
     )
+    message = re.sub(r'(?<= )family="(\w+)"', r"--family \1", message)
     names = "|".join(inspect.signature(read_table).parameters)
     return re.sub(
         rf"(?<= )({names})=(?:True|\[(.*?)\]|(['\"].*?['\"]|[0-9]+))?",

@@ -75,7 +75,7 @@ def of_fit(fit: Fit[Any]) -> Output:
     if isinstance(fit, GaussianFit):
         test = {n: getattr(fit, n) for n in ("chi_square", "degrees_of_freedom", "p_value")}
         record |= {name: None if math.isnan(value) else value for name, value in test.items()}
-    record |= {"graph": str(fit.model.graph), "parameters": _rows(table)}
+    record |= {"graph": str(fit.model.graph), "parameters": rows(table)}
     writers = dict.fromkeys(WRITERS, lambda path: write_network(fit.model, path))
     return Output(fit.summary(), record, table, fit.plot, {".nc": fit.save, **writers})
 
@@ -85,7 +85,7 @@ def of_comparison(comparison: Comparison) -> Output:
     record = {
         "best": comparison.best,
         "probability_method": comparison.probability_method,
-        "table": _rows(table),
+        "table": rows(table),
         "evidence": {
             name: {method: asdict(evidence) for method, evidence in own.items()}
             for name, own in comparison.evidence.items()
@@ -118,14 +118,16 @@ def of_causes(summary: CausesSummary, trace: Any) -> Output:
         "shared": summary.shared.to_numpy().tolist(),
         "notes": summary.notes,
     }
-    rows = [(c, s, own["support"], p) for c, own in causes.items() for s, p in own["signs"].items()]
-    table = pd.DataFrame(rows, columns=["cause", "sign", "cause_support", "link_support"])
+    links = [
+        (c, s, own["support"], p) for c, own in causes.items() for s, p in own["signs"].items()
+    ]
+    table = pd.DataFrame(links, columns=["cause", "sign", "cause_support", "link_support"])
     return Output(repr(summary), record, table, summary.plot, {".nc": save})
 
 
 def of_probabilities(answer: Any, given: Mapping[str, str], do: Mapping[str, str]) -> Output:
     nodes, series = list(map(str, answer.dims)), answer.to_series()
-    states = _rows(series.index.to_frame())
+    states = rows(series.index.to_frame())
     record = {
         "nodes": nodes,
         "given": given,
@@ -156,5 +158,5 @@ def _title(nodes: list[str], given: Mapping[str, Any], do: Mapping[str, Any]) ->
     return f"P({', '.join(nodes)}{' | ' * bool(conditions)}{', '.join(conditions)})"
 
 
-def _rows(table: pd.DataFrame) -> list[dict[str, Any]]:
+def rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     return table.astype(object).where(table.notna(), None).to_dict("records")

@@ -35,7 +35,9 @@ def completed(graph: "Graph", known: Collection[tuple[str, str]] = ()) -> Spec:
         return (
             any((c, a) in arrows for c in adjacent[a] - adjacent[b])
             or any((a, c) in arrows for c in into_b)
-            or any(c not in adjacent[d] for c, d in combinations(into_b, 2))
+            or any(
+                c not in adjacent[d] and (c, a) not in arrows for c, d in combinations(into_b, 2)
+            )
             or any((d, c) in arrows for c in into_b for d in adjacent[a] - adjacent[b] - {b})
         )
 

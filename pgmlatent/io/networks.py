@@ -13,7 +13,7 @@ from pgmlatent.graph.graph import in_either_syntax
 from pgmlatent.graph.lavaan import is_lavaan
 from pgmlatent.io import bif, hugin, xmlbif
 from pgmlatent.io.declarations import assemble
-from pgmlatent.io.text import FilePath, read_text, replacing
+from pgmlatent.io.text import FilePath, read_text, write_text
 
 _XML_SUFFIXES = (".xml", ".xmlbif", ".bifxml")
 DOT_SUFFIXES = (".dot", ".gv")
@@ -61,9 +61,7 @@ def write_network(network: DiscreteNetwork, path: FilePath) -> None:
                 f"A network file cannot hold the control character in {name!r}, in node {node!r}. "
                 "Rename it."
             )
-    text = WRITERS[suffix](layout, flat)
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", newline="\n")
+    write_text(WRITERS[suffix](layout, flat), path)
 
 
 def read_graph(path: FilePath) -> Graph:

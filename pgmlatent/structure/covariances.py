@@ -12,17 +12,19 @@ from pgmlatent.structure.screen import Screen
 from pgmlatent.structure.shape import Nodes, Shape
 
 _CASES_PER_PARENT = 3
+_EXACT = 10 * SINGULAR
 _MOST_SWEEPS, _SETTLED = 300, 1e-13
 
 
 class CovarianceScreen(Screen):
-    """`n_seen` has the number of cases that inform each node."""
+    """`n_seen` has the number of cases with a value of each node, which is 0 if it is hidden."""
 
     def __init__(
         self, covariance: Floats, n_rows: float, n_seen: Floats, names: tuple[str, ...]
     ) -> None:
         super().__init__(n_rows)
-        self.covariance, self._n_seen, self._names = covariance, n_seen, names
+        self.covariance, self._names, self._is_hidden = covariance, names, n_seen == 0
+        self._n_seen = np.where(self._is_hidden, n_rows, n_seen)
         sizes = np.sqrt(np.diag(covariance).clip(1e-300))
         self._correlation = covariance / np.outer(sizes, sizes)
 
@@ -36,13 +38,14 @@ class CovarianceScreen(Screen):
         # The ridge keeps parents that follow from each other solvable, and so of no use.
         slopes = np.linalg.solve(among + SINGULAR / 100 * np.eye(size), toward[..., None])
         left = 1 - (toward * slopes[..., 0]).sum(axis=1)
-        if left.min(initial=1) < 10 * SINGULAR:
-            others = listed(self._names[own] for own in parent_sets[left.argmin()])
+        is_seen = ~self._is_hidden[parent_sets].any(axis=1) & ~self._is_hidden[node]
+        for parents in parent_sets[is_seen & (left < _EXACT)]:
+            others = listed(self._names[own] for own in parents)
             raise DataError(
                 f"Column {self._names[node]!r} follows exactly from {others}, so the likelihood "
                 "has no maximum. Leave one of them out."
             )
-        return -self.n_rows / 2 * np.log(left) - self.penalty * size
+        return -self.n_rows / 2 * np.log(left.clip(_EXACT)) - self.penalty * size
 
     def n_parameters(self, node: int, parents: Nodes) -> int:
         return len(parents)

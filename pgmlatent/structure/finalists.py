@@ -32,20 +32,20 @@ class Judge:
 
     def best(self, candidates: Sequence[Candidate]) -> Candidate:
         """The first, which the search favours, if time runs out."""
-        if len(candidates) < 2 or not self._weigh(candidates):
+        if len(candidates) < 2 or not self.weigh(candidates):
             return candidates[0]
         return max(candidates, key=lambda own: self.evidence[own].log_evidence)
 
     def prefers(self, larger: Candidate, smaller: Candidate) -> bool:
         """Not if time runs out."""
-        if not self._weigh([larger, smaller]):
+        if not self.weigh([larger, smaller]):
             return False
         new, old = self.evidence[larger], self.evidence[smaller]
         error = math.hypot(new.std_error, old.std_error)
         return new.log_evidence - old.log_evidence > DECISIVE + 2 * error
 
-    def _weigh(self, candidates: Sequence[Candidate]) -> bool:
-        """The largest first, since it may be too large to anneal."""
+    def weigh(self, candidates: Sequence[Candidate]) -> bool:
+        """False if time runs out. The largest goes first, as it may be too large to anneal."""
         for own in sorted(candidates, key=lambda own: -len(own.parameters)):
             if own in self.evidence:
                 continue
@@ -57,7 +57,7 @@ class Judge:
                 if self.uses_bounds:
                     raise
                 earlier, self.uses_bounds, self.evidence = list(self.evidence), True, {}
-                return self._weigh([*earlier, *candidates])
+                return self.weigh([*earlier, *candidates])
         return True
 
     def _evidence_of(self, own: Candidate) -> Evidence:

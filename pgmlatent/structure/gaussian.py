@@ -80,7 +80,6 @@ class GaussianFamily(Family):
         own = structure.positions(self.blank.nodes)
         covariance = scatter[np.ix_(own, own)] / n - np.outer(*[scatter[own, -1] / n] * 2)
         n_seen = self.weights @ ~np.isnan(self.cells)
-        n_seen[self.hidden] = n
         return CovarianceScreen(covariance, n, n_seen, self.blank.nodes)
 
     def with_hidden(self, name: str, knowledge: Knowledge) -> Self:

@@ -66,10 +66,10 @@ class Knowledge:
             if mark == "--":
                 raise SpecError(f"{name} has {left} -- {right}. Give that edge a direction.")
             if not (self.arrows if mark == "->" else self.arcs)[index[left], index[right]]:
-                causes = "tiers" if mark == "->" else "bidirected=False"
+                causes = "the tiers" if mark == "->" else "leaving out the option bidirected"
                 raise SpecError(
-                    f"{name} has {left} {mark} {right}, which is ruled out by forbidden, {causes} "
-                    "or a covariate."
+                    f"{name} has {left} {mark} {right}, which is ruled out: by forbidden, by a "
+                    f"covariate or by {causes}."
                 )
         for node in graph.nodes:
             if (count := len(graph.parents(node))) > self.max_parents:

@@ -13,7 +13,7 @@ from pgmlatent.graph import Graph, as_graph
 from pgmlatent.graph.graph import Edges, known_nodes
 from pgmlatent.graph.spec import Edge, Key, Spec, describe
 
-type Latent = str | Iterable[str] | Mapping[str, int]
+type Latent = str | Iterable[str] | Mapping[str, int | None]
 
 MAX_NODES = 200
 
@@ -43,7 +43,8 @@ def declared_nodes(
     for name in as_names(latent):
         declared.set(declared.add_node(name), "latent", True)
     for name, states in latent.items() if isinstance(latent, Mapping) else ():
-        declared.set(str(name), "states", whole_number(f"The states of {name!r}", states, 2))
+        if states is not None:
+            declared.set(str(name), "states", whole_number(f"The states of {name!r}", states, 2))
     for spec in specs:
         for key, given in spec.attributes.items():
             _refuse_fixed_values(spec, key, given)

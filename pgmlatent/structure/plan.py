@@ -12,7 +12,7 @@ from pgmlatent.structure.budget import Budget
 from pgmlatent.structure.clusters import LEAST_CHILDREN
 from pgmlatent.structure.family import Candidate, Family
 from pgmlatent.structure.search import Run
-from pgmlatent.structure.shape import Shape
+from pgmlatent.structure.shape import Move, Shape
 
 type Choice = Callable[[Candidate, list[Candidate]], Candidate]
 """Given a graph and promising ones with one more hidden node, the one to go on with."""
@@ -30,13 +30,22 @@ class Plan:
     budget: Budget
 
     def restart(self, seed: np.random.SeedSequence) -> tuple[Candidate, Run]:
-        """The search over the nodes that were declared."""
+        """The search over the nodes that were declared. A later one begins with random edges."""
         run, hidden = Run(np.random.default_rng(seed), self.budget), self.family.hidden
-        best = run.climb(self.family.fit(self.start, None, run.rng, hidden))
+        is_first = seed.spawn_key[-1] == 0
+        begun = None if is_first else run.fit(self.family, self._shaken(run.rng), None, hidden)
+        run.skipped.clear()
+        best = run.climb(begun or self.family.fit(self.start, None, run.rng, hidden))
         for node in hidden:
             if len(self.start.children(node)) < LEAST_CHILDREN and not self.budget.is_spent():
                 best = discovery.placed(run, best, node)
         return best, run
+
+    def _shaken(self, rng: np.random.Generator) -> Shape:
+        """Completions hide what their graph leaves out, so other graphs reveal other things."""
+        order = rng.permutation(len(self.start.parents)).tolist()
+        moves = [Move(a, "->", b) for i, b in enumerate(order) for a in order[max(i - 2, 0) : i]]
+        return self.family.knowledge.applied(self.start, moves)
 
     def with_discoveries(self, run: Run, best: Candidate, choose: Choice, count: int) -> Candidate:
         for name in self.new_names:
@@ -53,7 +62,7 @@ class Plan:
         """
         if self.budget.is_spent():
             return _OUT_OF_TIME
-        resampling, searching = seed.spawn(2)
+        searching, resampling = seed.spawn(2)
         plan = replace(self, family=self.family.resampled(np.random.default_rng(resampling)))
         try:
             best, run = plan.restart(searching)

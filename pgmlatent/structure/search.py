@@ -30,7 +30,7 @@ class Run:
     skipped: list[ValueError] = field(default_factory=list)
 
     def fit(
-        self, family: Family, shape: Shape, screen: Screen, fresh: Sequence[int] = ()
+        self, family: Family, shape: Shape, screen: Screen | None, fresh: Sequence[int] = ()
     ) -> Candidate | None:
         if self.budget.is_spent():
             return None

@@ -79,7 +79,8 @@ class Study:
         )
         if count > 1 and (self._is_mixed or finalists) and not run.budget.is_spent():
             others = [*(rivals if best in rivals else ()), *neighbours(run, best, count)]
-            return judge.best(shortlist([best, *others], count))
+            if judge.weigh(close := shortlist([best, *others], count)):
+                return judge.best(close)
         return best
 
     def _each[R](

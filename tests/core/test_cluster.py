@@ -16,6 +16,7 @@ import pgmlatent as pgl
 from pgmlatent.cli import main
 from pgmlatent.core.parallel import Workers, checkpoint
 from tests.faults import Rigged, Tracked, die
+from tests.structure.problems import learn, noisy_sums, with_blanks
 
 pytestmark = pytest.mark.filterwarnings("ignore::pgmlatent.ModelWarning")
 
@@ -199,3 +200,13 @@ def test_a_cluster_that_closes_is_an_error():
         pytest.raises(ConnectionError, match="cluster closed"),
     ):
         mapped(time.sleep, [0.01] * 200, on_result=lambda *_: client.close())
+
+
+def test_searches_and_replicates_are_those_of_one_core(client, scheduler):
+    data = with_blanks(noisy_sums("{a b} -> c -> d -> e", 120))
+    here, before = learn(data, restarts=2, bootstrap=6, cores=1), scheduler.n_tasks
+    there = learn(data, restarts=2, bootstrap=6)
+    assert scheduler.n_tasks >= before + 8
+    assert (there.graph, there.score) == (here.graph, here.score)
+    assert here.edge_support.support.min() < 1
+    pd.testing.assert_frame_equal(there.edge_support, here.edge_support, check_exact=True)

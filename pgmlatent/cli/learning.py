@@ -1,0 +1,109 @@
+"""The `learn` command."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import pandas as pd
+from typer import Option
+
+from pgmlatent.cli import inputs, options, outputs
+from pgmlatent.cli.options import Words
+from pgmlatent.cli.scheduler import running_on
+from pgmlatent.io.networks import DOT_SUFFIXES, WRITERS
+from pgmlatent.io.text import write_text
+from pgmlatent.structure.learning import SEARCH_TREE_SIZE, learn_structure
+from pgmlatent.structure.result import StructureFit
+
+_SPEC_SUFFIXES = (".txt", ".dag")
+_GAUSSIAN_SUFFIXES = (*_SPEC_SUFFIXES, *DOT_SUFFIXES, *outputs.GAUSSIAN_FIT_SUFFIXES)
+_SUFFIXES = (*_GAUSSIAN_SUFFIXES, *WRITERS)
+
+
+@options.reading_a_table
+def learn(
+    table: options.Table,
+    *,
+    family: options.Family = None,
+    score: Annotated[str, Option(help="bic or, for discrete data, bdeu or k2.")] = "bic",
+    equivalent_sample_size: Annotated[float, Option(help="The strength of bdeu's prior.")] = 1.0,
+    required: Annotated[Words, Option(help='Edges to keep, such as "A -> B".')] = None,
+    forbidden: Annotated[Words, Option(help='Edges to rule out; "A -- B" is any edge.')] = None,
+    tier: Annotated[Words, Option(help="A,B. Repeat it; no edge goes to an earlier one.")] = None,
+    max_parents: Annotated[int | None, Option(help="For any one node.")] = None,
+    start: Annotated[str | None, Option(help="A graph to begin from: its text or a file.")] = None,
+    latent: Annotated[Words, Option(help="A hidden node, as NAME or NAME=STATES.")] = None,
+    max_latent: Annotated[int, Option(help="How many hidden nodes may be discovered.")] = 0,
+    bidirected: Annotated[bool, Option("--bidirected", help="Errors may correlate.")] = False,
+    finalists: Annotated[int | None, Option(help="How many graphs to weigh by evidence.")] = None,
+    bootstrap: Annotated[int, Option(help="Replicates, for the support of each edge.")] = 0,
+    restarts: Annotated[int, Option(help="How many searches.")] = 1,
+    time_budget: Annotated[float | None, Option(help="Seconds for the whole search.")] = None,
+    max_tree_size: Annotated[int, Option(help="Wider graphs are skipped.")] = SEARCH_TREE_SIZE,
+    seed: options.Seed = None,
+    cores: options.Cores = None,
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+    out: Annotated[Path | None, options.out_option(_SUFFIXES)] = None,
+) -> None:
+    """Learn a graph, and any hidden nodes, from a table with blanks."""
+    source = inputs.source(start) if start else None
+    family = family or ("gaussian" if source and source.is_gaussian else "discrete")
+    suffixes = _GAUSSIAN_SUFFIXES if family == "gaussian" else _SUFFIXES
+    outputs.check_destination(out, suffixes, [table.path, *([start] if start else ())])
+    inputs.warn_of_counts(table, "a node")
+    with running_on(scheduler):
+        result = learn_structure(
+            table.data,
+            family=family,
+            weights=table.weights,
+            score=score,
+            equivalent_sample_size=equivalent_sample_size,
+            required=required or (),
+            forbidden=forbidden or (),
+            tiers=[_members(word, table.data) for word in tier or ()],
+            max_parents=max_parents,
+            start=source and source.graph,
+            latent=dict(map(_hidden_node, latent or ())),
+            max_latent=max_latent,
+            bidirected=bidirected,
+            finalists=finalists,
+            bootstrap=bootstrap,
+            restarts=restarts,
+            time_budget=time_budget,
+            max_tree_size=max_tree_size,
+            random_seed=seed,
+            cores=cores,
+        )
+    _output(result).deliver(as_json, out)
+
+
+def _members(word: str, data: pd.DataFrame) -> list[str]:
+    return [word] if word in data.columns else [name.strip() for name in word.split(",")]
+
+
+def _hidden_node(word: str) -> tuple[str, int | None]:
+    found = re.fullmatch(r"(.*?)\s*=\s*([0-9]{1,9})\s*", word)
+    return (found[1], int(found[2])) if found else (word, None)
+
+
+def _output(fit: StructureFit) -> outputs.Output:
+    edges = pd.DataFrame(fit.graph.edges, columns=["from", "mark", "to"])
+    support = fit.edge_support.reset_index() if fit.n_replicates else None
+    base = outputs.of_fit(fit)
+    names = ("score", "score_name", "is_finished", "n_replicates")
+    record = {name: getattr(fit, name) for name in names} | {
+        "edges": outputs.rows(edges),
+        "latent": fit.graph.latent,
+        "cpdag": None if fit.graph.bidirected else str(fit.cpdag),
+        "finalists": outputs.rows(fit.finalists),
+        "edge_support": None if support is None else outputs.rows(support),
+    }
+    writers = {
+        **base.writers,
+        **dict.fromkeys(_SPEC_SUFFIXES, lambda path: write_text(f"{fit.graph}\n", path)),
+        **dict.fromkeys(DOT_SUFFIXES, lambda path: write_text(fit.graph.to_dot(), path)),
+    }
+    table = edges if support is None else support
+    return replace(base, text=repr(fit), record=record | base.record, table=table, writers=writers)
