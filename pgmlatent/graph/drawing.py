@@ -1,7 +1,7 @@
 """Drawing a graph with matplotlib alone."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
 from operator import itemgetter
@@ -16,7 +16,7 @@ from matplotlib.textpath import TextPath
 
 from pgmlatent.core.arrays import Floats
 from pgmlatent.graph.layout import layout
-from pgmlatent.graph.spec import Key, canonical
+from pgmlatent.graph.spec import Edge, Key, canonical
 
 if TYPE_CHECKING:
     from pgmlatent.graph.graph import Graph
@@ -33,21 +33,28 @@ _INK, _COLOURS = "#263238", {"<->": "#a23b3b"}
 
 def png(graph: "Graph") -> bytes:
     figure, picture = Figure(), io.BytesIO()
-    _paint(graph, figure.add_axes((0, 0, 1, 1)), {}, resize=True)
+    _paint(graph, figure.add_axes((0, 0, 1, 1)), {}, (), resize=True)
     figure.savefig(picture, format="png", dpi=110)
     return picture.getvalue()
 
 
-def draw(graph: "Graph", ax: Axes | None, labels: Mapping[Key, str] | None = None) -> Axes:
-    """`labels` go on edges and beside nodes."""
+def draw(
+    graph: "Graph",
+    ax: Axes | None,
+    labels: Mapping[Key, str] | None = None,
+    headless: Container[Edge] = (),
+) -> Axes:
+    """`labels` go on edges and beside nodes. `headless` arrows shape the layout, but look plain."""
     if ax is not None:
-        return _paint(graph, ax, labels or {}, resize=False)
+        return _paint(graph, ax, labels or {}, headless, resize=False)
     import matplotlib.pyplot as plt
 
-    return _paint(graph, plt.figure().add_axes((0, 0, 1, 1)), labels or {}, resize=True)
+    return _paint(graph, plt.figure().add_axes((0, 0, 1, 1)), labels or {}, headless, resize=True)
 
 
-def _paint(graph: "Graph", ax: Axes, labels: Mapping[Key, str], *, resize: bool) -> Axes:
+def _paint(
+    graph: "Graph", ax: Axes, labels: Mapping[Key, str], headless: Container[Edge], *, resize: bool
+) -> Axes:
     ax.set_axis_off()
     if not graph.nodes:
         return ax
@@ -107,7 +114,7 @@ def _paint(graph: "Graph", ax: Axes, labels: Mapping[Key, str], *, resize: bool)
         route, colour = route[outside] if outside.sum() > 3 else route, _COLOURS.get(mark, _INK)
         arrow = FancyArrowPatch(
             path=_as_path(route),
-            arrowstyle=_ARROWS[mark],
+            arrowstyle=_ARROWS["--" if (left, mark, right) in headless else mark],
             mutation_scale=12 * zoom,
             color=colour,
             linewidth=zoom,

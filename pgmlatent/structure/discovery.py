@@ -45,9 +45,14 @@ def discovered(run: Run, base: Candidate, name: str, count: int) -> list[Candida
         for leader in _raced(run, rival, starts, hidden)[:_MOST_REFINED]
         for own in _refined(run, leader, hidden, methodcaller("nearest_sizes"))
         if own.score > rival.score + own.family.least_rise
-        and len(own.shape.children(hidden)) >= LEAST_CHILDREN
+        and _explains_dependence(own.shape.children(hidden), rival.shape)
     ]
     return [_rescored(run, own, base.family.score) for own in shortlist(found, count)]
+
+
+def _explains_dependence(children: Nodes, without: Shape) -> bool:
+    """Two children that needed no edge between them would only be sharing a table."""
+    return len(children) >= LEAST_CHILDREN or (len(children) == 2 and without.are_joined(*children))
 
 
 def _is_in_use(run: Run, candidate: Candidate, hidden: int) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Floats
+from pgmlatent.core.errors import DataError
 from pgmlatent.evidence.result import Evidence
 from pgmlatent.evidence.scoring import Settings
 from pgmlatent.graph import Graph
@@ -59,6 +60,13 @@ class Family(ABC):
     cells: Any
     weights: Floats
     score: str
+
+    def __post_init__(self) -> None:
+        if (total := self.weights.sum()) < 2:
+            raise DataError(
+                f"A graph is learned from two cases or more; got {total:g}. Weights are counts, "
+                "not shares."
+            )
 
     @property
     def hidden(self) -> list[int]:

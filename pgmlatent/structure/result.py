@@ -72,11 +72,12 @@ class StructureFit(Fit[Any]):
         """Draw the equivalence class, or a mixed graph as it is, with any bootstrap support."""
         from pgmlatent.graph.drawing import draw
 
-        graph, labels = self._shown, {}
+        graph, labels = self.graph, {}
         if self.n_replicates:
             support = self.edge_support["support"]
             labels = {edge: f"{support[edge[::2]]:.0%}" for edge in graph.edges}
-        figure: Any = draw(graph, None, dict(labels.items())).get_figure(root=True)
+        headless = set(graph.edges) - set(self._shown.edges)
+        figure: Any = draw(graph, None, dict(labels.items()), headless).get_figure(root=True)
         return figure
 
     @property

@@ -121,6 +121,8 @@ class Study:
             doubts.append(
                 f"{len(failures):,} of the bootstrap replicates are left out. {failures[0]}"
             )
+        if is_finished and self._plan.new_names and self._plan.new_names[0] not in graph.nodes:
+            remarks.append("No hidden node was found that the evidence clearly favours.")
         if idle := [node for node in graph.latent if not graph.children(node)]:
             remarks.append(f"The search found no use for the hidden {listed(idle)}.")
         if wide := [error for error in self._run.skipped if isinstance(error, LimitError)]:

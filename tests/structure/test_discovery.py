@@ -49,7 +49,9 @@ def test_finalists_too_large_to_anneal_are_compared_by_their_bounds(data, monkey
 @pytest.mark.parametrize("graph", [COLLIDER, "a -> {b c d e}", "a -> b -> c -> d; a -> {c d}"])
 @pytest.mark.parametrize(("family", "make"), [("discrete", noisy_sums), ("gaussian", linear)])
 def test_none_is_invented(graph, family, make):
-    assert not learn(make(graph, 1000), max_latent=1, family=family).graph.latent
+    fit = learn(make(graph, 1000), max_latent=1, family=family)
+    assert not fit.graph.latent
+    assert any(note.startswith("No hidden node was found") for note in fit.notes)
 
 
 def test_a_node_is_dropped_unless_the_evidence_is_clear(data, monkeypatch):
@@ -57,6 +59,11 @@ def test_a_node_is_dropped_unless_the_evidence_is_clear(data, monkeypatch):
     fit = learn(data, max_latent=1, finalists=1)
     assert not fit.graph.latent
     assert fit.finalists.chosen.tolist() == [False, True]
+
+
+def test_a_hidden_node_between_causes_and_signs_is_found():
+    truth = "H1 [latent]; {flu allergy} -> H1 -> {headache nose}"
+    assert learn(noisy_sums(truth), max_latent=1, finalists=1).graph.hamming_distance(truth) == 0
 
 
 def test_two_gaussian_factors_are_found():

@@ -55,8 +55,10 @@ def test_discovered_nodes_are_matched_by_their_neighbours():
 
 def test_support_is_printed_and_drawn(fit):
     assert "a -> c    1.000" in repr(fit)
-    labels = [text.get_text() for text in fit.plot().axes[0].texts]
-    assert labels.count("100%") == len(fit.graph.edges)
+    axes = fit.plot().axes[0]
+    assert [text.get_text() for text in axes.texts].count("100%") == len(fit.graph.edges)
+    styles = [own.get_arrowstyle().arrow for own in axes.patches if hasattr(own, "get_arrowstyle")]
+    assert sorted(styles) == ["-", "-|>", "-|>", "-|>"]
 
 
 def test_support_needs_replicates():

@@ -188,5 +188,7 @@ def test_bad_tables_are_named():
         learn(pd.DataFrame({"a": pd.Categorical(np.arange(1500) % 150), "b": np.arange(1500) % 2}))
     with pytest.raises(pgl.DataError, match="follows exactly from"):
         learn(linear(COLLIDER).eval("e = a - 2 * b"), family="gaussian")
+    with pytest.raises(pgl.DataError, match="counts, not shares"):
+        learn(noisy_sums(COLLIDER, 100).assign(share=0.01), weights="share")
     with pytest.raises(pgl.LimitError, match="200 nodes"):
         learn(pd.DataFrame(np.zeros((5, 201), int)))
