@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import joblib
+import numpy as np
 import pandas as pd
 from distributed import Client, LocalCluster
 from problems import MODELS, simulated
@@ -40,24 +41,18 @@ def local_cores(n: int) -> Iterator[int | None]:
     yield n
 
 
-def timed(
-    models: dict, data: pd.DataFrame, methods: list[str] | None, cores: int | None, repeats: int
-):
-    """The best time, and the table. A short run first has every worker load its kernels."""
+def timed(models: dict, data: pd.DataFrame, methods: list[str] | None, cores: int | None):
+    """The time, and the table. A short run first has every worker load its kernels."""
     options = {**OPTIONS, "methods": methods, "cores": cores, "progressbar": False}
-    few = dict(list(models.items())[-12:])
-    pgl.compare(few, data.head(40), **options)
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        table = pgl.compare(models, data, **options).table
-        times.append(time.perf_counter() - start)
-    return min(times), table
+    pgl.compare(dict(list(models.items())[-12:]), data.head(40), **options)
+    start = time.perf_counter()
+    table = pgl.compare(models, data, **options).table
+    return time.perf_counter() - start, table
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=1, help="runs to take the best of")
+    parser.add_argument("--pairs", type=int, default=5, help="runs on one worker and then on two")
     parser.add_argument("--models", type=int, help="only the first few structures, for a trial")
     arguments = parser.parse_args()
     models = dict(list(MODELS.items())[: arguments.models])
@@ -66,14 +61,13 @@ if __name__ == "__main__":
     for case, (rows, methods) in CASES.items():
         data, tables = simulated(0).head(rows), []
         for workers in (dask_workers, local_cores):
-            seconds = []
-            for n in (1, 2):
-                with workers(n) as cores:
-                    took, table = timed(models, data, methods, cores, arguments.repeats)
-                seconds.append(took)
+            seconds = np.empty((arguments.pairs, 2))
+            for pair, extra in np.ndindex(seconds.shape):
+                with workers(1 + extra) as cores:
+                    seconds[pair, extra], table = timed(models, data, methods, cores)
                 tables.append(table)
                 pd.testing.assert_frame_equal(table, tables[0], check_exact=True)
-            one, two = seconds
-            what = f"{case}, {workers.__name__}: {one:.1f} s on one, {two:.1f} s on two; speed-up"
-            verdict(what, one / two, least=TARGET)
+            (one, two), ratios = np.median(seconds, axis=0), np.sort(seconds[:, 0] / seconds[:, 1])
+            what = f"{case}, {workers.__name__}: {one:.1f} s on one, {two:.1f} s on two"
+            verdict(f"{what}; median of {ratios.round(2)}", np.median(ratios), least=TARGET)
     print("Within each case, every table is identical.")
