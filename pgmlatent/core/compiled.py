@@ -58,6 +58,8 @@ def pointer(compiled: Any, kind: Any) -> Any:
     compiled.compile(kind.signature.args)
     address: Any = types.CompileResultWAP(compiled.overloads[kind.signature.args])
     address._numba_type_ = kind
+    # Another process looks it up for itself.
+    address.__reduce_ex__ = lambda _: (pointer, (compiled, kind))
     return address
 
 

@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing, nullcontext, suppress
 from contextvars import ContextVar
@@ -31,6 +31,13 @@ def checkpoint() -> None:
     """End this task if its map was interrupted: Ctrl-C itself reaches the main thread alone."""
     if _enclosing_map.get() in _abandoned:
         raise CancelledError
+
+
+def each[T](items: Iterable[T]) -> Iterator[T]:
+    """The items, with a `checkpoint` before each."""
+    for item in items:
+        checkpoint()
+        yield item
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,12 @@ def dirichlet_prior(layout: Layout, concentration: Concentration) -> Prior:
                     f"one per state {table.shape[-1:]}, or one per entry {table.shape}."
                 )
             table[...] = given
-    return Prior(flat, np.zeros_like(flat), layout.row_bounds, log_beta(flat, layout.row_bounds))
+    return prior_of_rows(flat, layout.row_bounds)
+
+
+def prior_of_rows(concentrations: Floats, row_bounds: Integers) -> Prior:
+    constant = log_beta(concentrations, row_bounds)
+    return Prior(concentrations, np.zeros_like(concentrations), row_bounds, constant)
 
 
 def log_marginal(prior: Prior, counts: Floats) -> float:
@@ -62,11 +67,11 @@ def log_gammas(shapes: Floats, rng: np.random.Generator, n: int) -> Floats:
 
 
 def draw_log_tables(
-    layout: Layout, concentrations: Floats, rng: np.random.Generator, n: int
+    row_bounds: Integers, concentrations: Floats, rng: np.random.Generator, n: int
 ) -> Floats:
     logs = log_gammas(concentrations, rng, n)
-    totals = np.logaddexp.reduceat(logs, layout.row_bounds[:-1], axis=1)
-    return logs - np.repeat(totals, np.diff(layout.row_bounds), axis=1)
+    totals = np.logaddexp.reduceat(logs, row_bounds[:-1], axis=1)
+    return logs - np.repeat(totals, np.diff(row_bounds), axis=1)
 
 
 @kernel

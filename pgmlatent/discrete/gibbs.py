@@ -62,13 +62,13 @@ def _run_sweeps(
     tables, counts = state[0], state[1]
     for sweep in range(first, last):
         count(circuit, tables, counts, rng)
-        _draw_tables(prior, counts, rng, tables)
+        draw_tables(prior, counts, rng, tables)
         for i in range(len(tables)):
             kept[sweep // thin, i] = tables[i]
 
 
 @kernel
-def _draw_tables(prior: Prior, counts: Floats, rng: np.random.Generator, tables: Floats) -> None:
+def draw_tables(prior: Prior, counts: Floats, rng: np.random.Generator, tables: Floats) -> None:
     """Draw each row from Dirichlet(alpha + counts), in logarithms as `log_gammas` does."""
     bounds = prior.row_bounds
     for row in range(len(bounds) - 1):

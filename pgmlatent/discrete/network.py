@@ -364,7 +364,8 @@ class DiscreteNetwork:
         self, parameters: pd.DataFrame, draws: int, rng: np.random.Generator
     ) -> "xr.DataTree":
         layout = self._require_parameters()[0]
-        tables = np.exp(draw_log_tables(layout, parameters["concentration"].to_numpy(), rng, draws))
+        concentrations = parameters["concentration"].to_numpy()
+        tables = np.exp(draw_log_tables(layout.row_bounds, concentrations, rng, draws))
         return as_tree({"posterior": traces.labelled_draws(layout, tables[None])}, "variational")
 
     def _to_record(self) -> tuple[dict[str, Any], dict[str, Floats]]:

@@ -45,7 +45,7 @@ def sample(
     if "posterior_predictive" in added:
         tree["posterior_predictive"] = groups.simulated(tables, rng)
     if "prior_predictive" in added:
-        logs = draw_log_tables(layout, learner.prior.concentrations, rng, options.draws)
+        logs = draw_log_tables(layout.row_bounds, learner.prior.concentrations, rng, options.draws)
         tree["prior"] = labelled_draws(layout, np.exp(logs)[None])
         tree["prior_predictive"] = groups.simulated(np.exp(logs)[None], rng)
     warn(*diagnostics.unlearnable_nodes(learner), *sampling_doubts(draws.aligned, draws.stats))

@@ -15,8 +15,8 @@ import numpy as np
 
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.compiled import kernel
-from pgmlatent.discrete.dirichlet import draw_log_tables
-from pgmlatent.discrete.layout import Layout
+from pgmlatent.core.likelihood import Likelihood
+from pgmlatent.discrete.dirichlet import Prior, draw_log_tables
 from pgmlatent.discrete.learning import Learner
 from pgmlatent.evidence.density import CompiledDensity, Coordinates
 
@@ -40,10 +40,20 @@ class RootPrior(NamedTuple):
 
 def root_density(learner: Learner) -> tuple[CompiledDensity, Floats]:
     """The density, and rough curvatures (2, size) of its log prior and its log-likelihood."""
-    layout, alpha, bounds = learner.layout, learner.prior.concentrations, learner.layout.row_bounds
+    layout, engine = learner.layout, learner.engine
+    # At the prior mean, a row's cases do not depend on how hidden states come to be labelled.
+    counts = engine.expected_counts(layout.normalised(learner.prior.concentrations))[1]
+    return rows_density(engine.likelihood, learner.prior, layout.row_sums(counts))
+
+
+def rows_density(
+    likelihood: Likelihood, dirichlets: Prior, cases: Floats
+) -> tuple[CompiledDensity, Floats]:
+    """The same for any rows. `cases` has, for each entry, about how many fall in its row."""
+    alpha, bounds = dirichlets.concentrations, dirichlets.row_bounds
     powers, strengths = np.maximum(1, 1 / alpha), np.add.reduceat(alpha, bounds[:-1])
     shapes = np.maximum(strengths, _LEAST_SHAPE)
-    constant = np.log(powers / np.pi).sum() - learner.prior.log_constant
+    constant = np.log(powers / np.pi).sum() - dirichlets.log_constant
     constant += sum(shape * math.log(shape) - math.lgamma(shape) for shape in shapes)
     prior = RootPrior(
         powers,
@@ -54,24 +64,16 @@ def root_density(learner: Learner) -> tuple[CompiledDensity, Floats]:
         bounds,
         constant,
     )
-    density = CompiledDensity(
-        learner.engine.likelihood,
-        Coordinates(_tables_at, _differentiate, prior),
-        2 * layout.n_entries,
-        partial(_draw, layout, alpha, prior),
-    )
-    # At the prior mean, a row's cases do not depend on how hidden states come to be labelled.
-    cases = layout.row_sums(learner.engine.expected_counts(layout.normalised(alpha))[1])
+    coordinates = Coordinates(_tables_at, _differentiate, prior)
+    density = CompiledDensity(likelihood, coordinates, 2 * len(alpha), partial(_draw, alpha, prior))
     curvatures = 4 * powers**2 * np.array([np.repeat(shapes, np.diff(bounds)), cases])
     return density, np.repeat(curvatures, 2, axis=1)
 
 
-def _draw(
-    layout: Layout, alpha: Floats, prior: RootPrior, rng: np.random.Generator, n: int
-) -> Floats:
+def _draw(alpha: Floats, prior: RootPrior, rng: np.random.Generator, n: int) -> Floats:
     sums = rng.standard_gamma(prior.shapes, (n, len(prior.shapes))) / prior.shapes
-    logs = draw_log_tables(layout, alpha, rng, n)
-    logs += np.repeat(np.log(sums), np.diff(layout.row_bounds), axis=1)
+    logs = draw_log_tables(prior.row_bounds, alpha, rng, n)
+    logs += np.repeat(np.log(sums), np.diff(prior.row_bounds), axis=1)
     return np.exp(logs / (2 * prior.powers) + 2j * np.pi * rng.random(logs.shape)).view(float)
 
 

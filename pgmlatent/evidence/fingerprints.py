@@ -50,6 +50,8 @@ def _cells(data: pd.DataFrame) -> list[Any]:
 def _definition(model: Any) -> Any:
     if is_pymc_model(model):
         return _probed(model)
+    if hasattr(model, "_settings"):
+        return [type(model).__name__, model._settings()]
     if hasattr(model, "concentration"):
         return [str(model.graph), model.concentration]
     return [str(model.graph), model.prior, model._structure.has_intercepts]

@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Flags, Floats, Integers
-from pgmlatent.core.columns import Columns, plain, require_whole_covariate
+from pgmlatent.core.columns import Columns, require_whole_covariate
 from pgmlatent.core.errors import DataError, listed
+from pgmlatent.core.measurements import LARGEST, as_number, grouped, numbers
 from pgmlatent.core.states import MISSING, DiscreteColumn, States
 from pgmlatent.gaussian.likelihood import Patterns
 from pgmlatent.gaussian.structure import Structure
 
 MAX_ORDINAL_STATES = 50
-LARGEST = 1e100
+_FOR_TEXT = "Code categories as columns of 0 and 1, or mark ordered ones [ordinal]."
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,14 +83,6 @@ class Cases:
         )
 
 
-def grouped(flags: Flags) -> tuple[Integers, Integers]:
-    """An order of the rows that brings equal ones together, and where each group starts."""
-    packed = np.packbits(flags, axis=1)
-    order = np.lexsort(packed.T)
-    changes = np.flatnonzero((np.diff(packed[order], axis=0) != 0).any(axis=1)) + 1
-    return order, np.concatenate([[0], changes, [len(order)]])
-
-
 def encode(
     structure: Structure,
     data: pd.DataFrame,
@@ -117,7 +110,7 @@ def encode(
             codes = column.codes(states[node])
             values[:, structure.index[node]] = np.where(codes == MISSING, np.nan, codes)
         else:
-            values[:, structure.index[node]] = _numbers(node, cells)
+            values[:, structure.index[node]] = numbers(node, cells, _FOR_TEXT)
     for node in structure.graph.covariates:
         require_whole_covariate(node, np.isnan(values[:, structure.index[node]]), index)
     return Cases(structure, values, counts[counted], index, states)
@@ -125,38 +118,9 @@ def encode(
 
 def number(node: str, value: object) -> float:
     """A value that a user gives one node."""
-    if not abs(found := _number(value)) <= LARGEST:
+    if not abs(found := as_number(value)) <= LARGEST:
         raise DataError(f"Node {node!r} is continuous, so its value is a number; got {value!r}.")
     return found
-
-
-def _numbers(node: str, cells: pd.Series) -> Floats:
-    if cells.dtype.kind in "biuf":
-        numbers = cells.to_numpy(float, na_value=np.nan)
-        is_wrong = abs(numbers) > LARGEST
-    else:
-        cells = cells.astype(object).where(cells != "")
-        numbers = np.array([_number(cell) for cell in cells.where(cells.notna(), np.nan)])
-        is_wrong = ~(abs(numbers) <= LARGEST) & cells.notna().to_numpy()
-    if is_wrong.any():
-        row = is_wrong.argmax()
-        remedy = (
-            "Code categories as columns of 0 and 1, or mark ordered ones [ordinal]."
-            if np.isnan(numbers[row])
-            else "Correct or blank the cell."
-        )
-        raise DataError(
-            f"Column {node!r} has {plain(cells.iloc[row])!r} in row {plain(cells.index[row])!r}, "
-            f"which is not a finite number below {LARGEST:g}. {remedy}"
-        )
-    return numbers
-
-
-def _number(cell: object) -> float:
-    try:
-        return float(cell)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
-        return np.nan
 
 
 def _ordered(column: DiscreteColumn, declared: States | int | None) -> States:
@@ -166,7 +130,7 @@ def _ordered(column: DiscreteColumn, declared: States | int | None) -> States:
             f"An ordinal node has from 2 to {MAX_ORDINAL_STATES} states, and {column.name!r} has "
             f'{len(states)}. Name them, as in [states="no|yes"], or remove [ordinal].'
         )
-    is_text = any(np.isnan(_number(s)) and s.lower() not in ("true", "false") for s in states)
+    is_text = any(np.isnan(as_number(s)) and s.lower() not in ("true", "false") for s in states)
     if is_text and not (isinstance(declared, tuple) or column.is_categorical):
         raise DataError(
             f"Column {column.name!r} is ordinal, but its states are text, with no order: "

@@ -14,8 +14,8 @@ import numpy as np
 
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.errors import DataError, listed
+from pgmlatent.core.measurements import grouped
 from pgmlatent.core.parallel import checkpoint
-from pgmlatent.gaussian.cases import grouped
 from pgmlatent.gaussian.intervals import Intervals, with_ends
 from pgmlatent.gaussian.parameters import Parameters
 
