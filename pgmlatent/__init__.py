@@ -20,6 +20,11 @@ from pgmlatent.graph import Graph
 from pgmlatent.io.fits import load
 from pgmlatent.io.networks import read_graph, read_network, write_network
 from pgmlatent.io.tables import read_table
+from pgmlatent.sequences.cameras.localization import Localization, localize_and_track
+from pgmlatent.sequences.cameras.simulation import simulate_sightings
+from pgmlatent.sequences.linear.model import StateSpaceModel
+from pgmlatent.sequences.markov.model import HiddenMarkovModel
+from pgmlatent.sequences.priors import NormalWishartPrior, StateSpacePrior
 from pgmlatent.structure.enumeration import bipartite_structures
 from pgmlatent.structure.learning import learn_structure
 from pgmlatent.structure.result import StructureFit
@@ -45,10 +50,15 @@ __all__ = [
     "GaussianPrior",
     "Graph",
     "HiddenCauses",
+    "HiddenMarkovModel",
     "IndianBuffetStep",
     "LimitError",
+    "Localization",
     "ModelWarning",
+    "NormalWishartPrior",
     "SpecError",
+    "StateSpaceModel",
+    "StateSpacePrior",
     "StructureFit",
     "VariationalFit",
     "bipartite_structures",
@@ -57,9 +67,11 @@ __all__ = [
     "latent_class",
     "learn_structure",
     "load",
+    "localize_and_track",
     "read_graph",
     "read_network",
     "read_table",
+    "simulate_sightings",
     "write_network",
 ]
 

@@ -18,6 +18,8 @@ from pgmlatent.discrete.network import DiscreteNetwork
 from pgmlatent.gaussian.fitting import GaussianFit
 from pgmlatent.gaussian.network import GaussianNetwork
 from pgmlatent.io.text import FilePath, read_bytes, replacing
+from pgmlatent.sequences.linear.model import StateSpaceModel
+from pgmlatent.sequences.markov.model import HiddenMarkovModel
 from pgmlatent.structure.result import GaussianStructureFit, StructureFit
 
 FORMAT_VERSION = 1
@@ -29,7 +31,12 @@ _RESULTS: dict[str, Any] = {
     "StructureFit": StructureFit,
     "GaussianStructureFit": GaussianStructureFit,
 }
-_MODELS: dict[str, Any] = {"DiscreteNetwork": DiscreteNetwork, "GaussianNetwork": GaussianNetwork}
+_MODELS: dict[str, Any] = {
+    "DiscreteNetwork": DiscreteNetwork,
+    "GaussianNetwork": GaussianNetwork,
+    "HiddenMarkovModel": HiddenMarkovModel,
+    "StateSpaceModel": StateSpaceModel,
+}
 
 
 def save(fit: Optimised[Any], path: FilePath) -> None:

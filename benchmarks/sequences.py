@@ -1,0 +1,121 @@
+"""Baum-Welch and the smoother: uv run --group benchmark python benchmarks/sequences.py"""
+
+from timing import best_seconds, describe_machine, seconds_per_pass, verdict  # isort: skip
+
+import os
+
+import numpy as np
+from hmmlearn.hmm import CategoricalHMM
+from statsmodels.tsa.statespace.kalman_smoother import (
+    SMOOTHER_STATE,
+    SMOOTHER_STATE_COV,
+    KalmanSmoother,
+)
+
+import pgmlatent as pgl
+
+REPEATS = 7
+
+
+def baum_welch() -> None:
+    rng = np.random.default_rng(0)
+    initial, transition, table = (
+        rng.dirichlet(np.ones(n), rows) for n, rows in ((8, None), (8, 8), (20, 8))
+    )
+    model = pgl.HiddenMarkovModel(
+        initial=initial, transition=transition, emissions={"x": table}, sequence="id"
+    )
+    data = model.simulate(1000, sequences=100, random_seed=0)
+    symbols = data[["x"]].astype(int).to_numpy()
+
+    def peer(passes: int) -> None:
+        own = CategoricalHMM(
+            8, n_features=20, n_iter=passes, tol=-np.inf, init_params="", implementation="scaling"
+        )
+        own.startprob_, own.transmat_, own.emissionprob_ = initial, transition, table
+        own.fit(symbols, [1000] * 100)
+
+    ours = seconds_per_pass(
+        lambda n: model.fit(data, init=model, max_iter=n, tol=0, cores=1), 5, 105, REPEATS
+    )
+    theirs = seconds_per_pass(peer, 2, 22, REPEATS)
+    verdict(
+        f"Baum-Welch pass: {ours * 1e3:.1f} ms, hmmlearn {theirs * 1e3:.1f} ms",
+        theirs / ours,
+        least=3,
+    )
+
+
+def by_statsmodels(model: pgl.StateSpaceModel, values: np.ndarray):
+    """Asked only for the smoothed means and covariances, with the faster of its two filters."""
+
+    def run(univariate: bool):
+        own = KalmanSmoother(
+            values.shape[1], model.state_dim, smoother_output=SMOOTHER_STATE | SMOOTHER_STATE_COV
+        )
+        own.bind(values)
+        own["design"], own["obs_cov"] = model.observation, model.observation_cov
+        own["transition"], own["state_cov"] = model.transition, model.transition_cov
+        own["selection"], own.filter_univariate = np.eye(model.state_dim), univariate
+        own.initialize_known(model.initial_mean, model.initial_cov)
+        return own.smooth().smoothed_state.T
+
+    return min(best_seconds(lambda own=own: run(own), REPEATS) for own in (False, True)), run(False)
+
+
+def by_dynamax(model: pgl.StateSpaceModel, values: np.ndarray):
+    """Compiled, in double precision."""
+    os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
+    import jax
+    from dynamax.linear_gaussian_ssm.inference import lgssm_smoother, make_lgssm_params
+
+    jax.config.update("jax_enable_x64", True)
+    names = (
+        "initial_mean",
+        "initial_cov",
+        "transition",
+        "transition_cov",
+        "observation",
+        "observation_cov",
+    )
+    parameters = make_lgssm_params(*(jax.numpy.asarray(getattr(model, name)) for name in names))
+    smoother, emissions = jax.jit(lgssm_smoother), jax.numpy.asarray(values)
+    means = smoother(parameters, emissions).smoothed_means
+    return best_seconds(
+        lambda: jax.block_until_ready(smoother(parameters, emissions)), REPEATS
+    ), means
+
+
+def smoother(steps: int, n: int, p: int, missing: float, target: float) -> None:
+    rng = np.random.default_rng(0)
+    shocks, noises = rng.normal(size=(n, 2 * n)), rng.normal(size=(p, 2 * p))
+    model = pgl.StateSpaceModel(
+        transition=0.95 * np.linalg.qr(rng.normal(size=(n, n)))[0],
+        observation=rng.normal(size=(p, n)),
+        transition_cov=shocks @ shocks.T / (4 * n),
+        observation_cov=noises @ noises.T / p,
+        initial_mean=0,
+        initial_cov=1,
+    )
+    data = model.simulate(steps, random_seed=0).mask(rng.random((steps, p)) < missing)
+    means, ours = model.smooth(data).state_mean, best_seconds(lambda: model.smooth(data), REPEATS)
+    peers = {"statsmodels": by_statsmodels} | ({} if missing else {"dynamax": by_dynamax})
+    times = {}
+    for name, peer in peers.items():
+        times[name], found = peer(model, np.ascontiguousarray(data))
+        np.testing.assert_allclose(means, found, atol=1e-6)
+    theirs = ", ".join(f"{name} {seconds * 1e3:.0f} ms" for name, seconds in times.items())
+    what = f"{steps:,} steps, {n} states, {p} sensors, {missing:.0%} missing"
+    verdict(f"{what}: {ours * 1e3:.1f} ms, {theirs}", min(times.values()) / ours, least=target)
+
+
+if __name__ == "__main__":
+    describe_machine()
+    baum_welch()
+    for case in (
+        (100_000, 4, 2, 0, 8),
+        (100_000, 4, 2, 0.1, 4),
+        (10_000, 20, 10, 0, 2),
+        (10_000, 20, 10, 0.1, 2),
+    ):
+        smoother(*case)

@@ -1,0 +1,1 @@
+"""Models of series: hidden Markov models, linear state-space models, and cameras."""

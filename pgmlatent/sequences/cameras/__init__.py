@@ -1,0 +1,1 @@
+"""Cameras that locate themselves and a person who walks among them."""

@@ -1,0 +1,68 @@
+"""The map of the cameras and the path."""
+
+from typing import TYPE_CHECKING
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.figure import Figure
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.sequences.cameras.estimate import inverse_pose
+from pgmlatent.sequences.cameras.motion import rotations
+from pgmlatent.sequences.moments import root_of
+
+if TYPE_CHECKING:
+    from pgmlatent.sequences.cameras.localization import Localization
+    from pgmlatent.sequences.cameras.simulation import Scene
+
+_RADIUS_95 = np.sqrt(-2 * np.log(0.05))
+_ELLIPSES_ON_THE_PATH = 40
+
+
+def plot_map(result: "Localization", truth: "Scene | None") -> Figure:
+    figure, ax = plt.subplots(figsize=(7, 6.5), layout="constrained")
+    poses, path = result.cameras.to_numpy()[:, :3], result.path.to_numpy()[:, :2]
+    if truth is not None:
+        there = result.cameras.loc[result.anchor].to_numpy()
+        back = inverse_pose(truth.cameras.loc[result.anchor].to_numpy())
+        for table, style, name in (
+            (truth.path, "--", "true path"),
+            (truth.cameras, "+", "true cameras"),
+        ):
+            points = (table.to_numpy()[:, :2] @ rotations(back[2]).T + back[:2]) @ rotations(
+                there[2]
+            ).T + there[:2]
+            ax.plot(
+                *points.T, style, color="black", linewidth=0.7, markersize=9, label=name, zorder=3
+            )
+    ax.plot(*path.T, color="C0", linewidth=1.2, label="path")
+    ax.plot(*poses[:, :2].T, ".", color="C3", markersize=3, label="cameras")
+    every = -(-len(path) // _ELLIPSES_ON_THE_PATH)
+    for centres, covariances, colour in (
+        (path[::every], result.path_cov.values[::every], "C0"),
+        (poses[:, :2], result.camera_cov.values[:, :2, :2], "C3"),
+    ):
+        for outline in _ellipses(centres, covariances):
+            ax.fill(*outline.T, color=colour, alpha=0.3, linewidth=0)
+    arrows = (
+        0.07
+        * np.ptp(np.vstack([poses[:, :2], path]), axis=0).max()
+        * rotations(poses[:, 2])[..., 0]
+    )
+    for name, place, arrow in zip(result.cameras.index, poses[:, :2], arrows, strict=True):
+        ax.annotate(
+            "", tuple(place + arrow), tuple(place), arrowprops={"arrowstyle": "->", "color": "C3"}
+        )
+        text = f"{name}" + " (anchor)" * (name == result.anchor)
+        x, y = place - 0.7 * arrow
+        ax.text(x, y, text, ha="center", va="center", size=9, parse_math=False)
+    ax.margins(0.12)
+    ax.set(xlabel="x", ylabel="y", title="Cameras and path, with 95% ellipses")
+    ax.set_aspect("equal", "datalim")
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def _ellipses(centres: Floats, covariances: Floats) -> Floats:
+    circle = _RADIUS_95 * rotations(np.linspace(0, 2 * np.pi, 60))[..., 0]
+    return centres[:, None] + circle @ root_of(covariances.clip(np.where(np.eye(2), 0, -np.inf))).mT

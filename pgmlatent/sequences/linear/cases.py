@@ -1,0 +1,66 @@
+"""Sequences, checked and encoded for one state-space model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.errors import DataError
+from pgmlatent.core.likelihood import Likelihood
+from pgmlatent.sequences.linear import kalman
+from pgmlatent.sequences.linear.form import FOR_TEXT, Form
+from pgmlatent.sequences.series import Series
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    form: Form
+    series: Series
+    readings: kalman.Readings
+
+    @classmethod
+    def of(cls, form: Form, series: Series, ignore: str | None = None) -> Self:
+        values = series.numbers(form.columns, FOR_TEXT, ignore)
+        return cls(form, series, form.readings(series, values))
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        n, p = self.form.n, len(self.form.columns)
+        nanoseconds = 3000 + self.series.n_steps * (200 + (n + p) ** 2 * (25 + (2 * n + p) / 2))
+        kernel = kalman.log_likelihood
+        return Likelihood(kernel, kernel, self.readings, self.form.size, 1e-9 * nanoseconds)
+
+    def by_sequence(self, flat: Floats) -> Floats:
+        return self.filtered(flat)[1][:, 0]
+
+    def filtered(self, flat: Floats) -> tuple[kalman.Filtered, Floats]:
+        """With each sequence's log-likelihood and its number of diffuse directions never seen."""
+        found, totals = kalman.room(self.readings), np.empty((len(self.readings.weights), 2))
+        if (step := kalman.run_filter(self.readings, flat, found, totals)) >= 0:
+            raise DataError(
+                f"At {self.place(step)} the model leaves a cell no variance, or its numbers "
+                "overflow. Give the sensors some noise, or check the transition matrix."
+            )
+        return found, totals
+
+    def smoothed(self, flat: Floats, *, lagged: bool = False) -> tuple[Floats, Floats, Floats]:
+        """Means, covariances and, if `lagged`, Cov(x[t], x[t-1]), which is NaN at a start."""
+        (found, totals), n, bounds = self.filtered(flat), self.form.n, self.readings.bounds
+        if totals[:, 1].any():
+            raise DataError(
+                f"The rows up to {self.place(bounds[1:][totals[:, 1].argmax()] - 1)} do not "
+                "determine every direction of the diffuse start. Give initial_mean and "
+                "initial_cov, or more rows."
+            )
+        lags = np.empty((len(found.means) * lagged, n, n))
+        kalman.run_smoother(self.readings, flat, found, lags)
+        lags[bounds[:-1] if lagged else []] = np.nan
+        return found.means, found.roots, lags
+
+    def place(self, step: int) -> str:
+        """The readings may run on past the end of each of the series' sequences."""
+        owner = int(np.searchsorted(self.readings.bounds, step, "right")) - 1
+        first, end = self.series.bounds[owner : owner + 2]
+        return self.series.place(min(first + step - self.readings.bounds[owner], end - 1))

@@ -1,0 +1,101 @@
+"""What is wrong or doubtful in a state-space model that is being learned."""
+
+import numpy as np
+
+from pgmlatent.core.arrays import Flags, Floats
+from pgmlatent.core.errors import DataError, SpecError, listed
+from pgmlatent.sequences.linear import symmetry
+from pgmlatent.sequences.linear.cases import Cases
+from pgmlatent.sequences.linear.form import Form
+from pgmlatent.sequences.linear.unknowns import Unknowns
+
+_TINY, _EXACT_FIT = 1e-10, 0.5
+_NEAR_THE_SCALE = 0.5
+_FAR_FROM_ZERO = 3
+
+
+def require_fixed_diffuse_part(cases: Cases, unknowns: Unknowns) -> None:
+    """The diffuse likelihood grows without bound as the start is seen more faintly."""
+    if not (cases.form.is_diffuse and {"transition", "observation"} & set(cases.form.free)):
+        return
+    flat = unknowns.fixed.copy()
+    for block in unknowns.blocks:
+        flat[block.places] = np.diag(block.units)
+    if cases.filtered(flat)[1][:, 1].all():
+        raise SpecError(
+            "With a diffuse start, the fixed cells of transition and observation must be enough to "
+            "determine the first state, or the likelihood has no maximum. Give initial_mean and "
+            "initial_cov, or None to learn them."
+        )
+
+
+def require_maximum(cases: Cases, unknowns: Unknowns, flat: Floats) -> None:
+    """If the model fits some cells exactly, the likelihood still climbs as a tiny noise shrinks."""
+    louder = flat.copy()
+    for block in unknowns.blocks:
+        covariance = unknowns.covariance(flat, block) + _TINY * np.diag(block.units**2)
+        louder[block.places] = np.linalg.cholesky(covariance)
+    readings = cases.readings
+    loss = (cases.by_sequence(flat) - cases.by_sequence(louder)) @ readings.weights
+    rows = ~np.isnan(readings.values)
+    if loss > _EXACT_FIT * (cases.series.weights[cases.series.owners] @ rows).min():
+        raise DataError(
+            "The likelihood has no maximum: the model can fit some of the columns exactly. Fix a "
+            "variance, leave out a constant or repeated column, get more rows, or use "
+            'estimate="map".'
+        )
+
+
+def remarks(unknowns: Unknowns) -> tuple[str, ...]:
+    """Things to know that are no reason for a warning."""
+    notes, form = [], unknowns.form
+    if unknowns.can_rotate:
+        notes.append(
+            "Any change of the states' basis fits as well, so transition_cov is held at the "
+            "identity, and single cells have no meaning of their own."
+        )
+    if unknowns.holds_start:
+        notes.append(
+            "There are too few sequences to learn initial_cov, so it is held at one step's noise."
+        )
+    is_far = unknowns.means**2 > _FAR_FROM_ZERO**2 * unknowns.variances
+    if unknowns.can_rotate and "intercept" not in form.places and is_far.any():
+        notes.append(
+            "The columns are far from zero, and a state must carry that. Pass intercept=None to "
+            "learn it."
+        )
+    return tuple(notes)
+
+
+def impacts(form: Form, flat: Floats) -> Floats:
+    """How far a typical shock to each state moves the columns, in deviations of their noise."""
+    own = form.parts(flat)
+    shocks = np.linalg.norm(own.state_noise, axis=1)
+    shocks = np.where(shocks > 0, shocks, np.linalg.norm(own.start_root, axis=1))
+    return np.linalg.norm(symmetry.effects(form, flat), axis=0) * shocks
+
+
+def switched_off(form: Form, is_off: Flags) -> tuple[str, ...]:
+    off = [state for state, own in zip(form.states, is_off, strict=True) if own]
+    note = (
+        f"The data need {form.n - len(off)} of the {form.n} states: {listed(off)} are switched "
+        "off. A model without them has a tighter bound."
+    )
+    return (note,) * bool(off)
+
+
+def of_prior(unknowns: Unknowns, draws: Floats) -> tuple[str, ...]:
+    """A doubt, if a variance lies where the prior holds it up. draws: (n, size)"""
+    names = {
+        block.name
+        for block in unknowns.blocks
+        if (
+            np.median((draws[:, block.places] ** 2).sum(axis=-1), axis=0)
+            < _NEAR_THE_SCALE * block.scale
+        ).any()
+    }
+    doubt = (
+        f"A variance in {listed(sorted(names))} is below its prior's scale, so the prior may be "
+        "holding it up. Pass a StateSpacePrior with a smaller scale, and see whether it moves."
+    )
+    return (doubt,) * bool(names)

@@ -1,0 +1,473 @@
+"""The likelihood kernel of a hidden Markov model, and the other recursions on its evidence.
+
+Flat parameters, for K states: the initial probabilities (K), the transitions (K, K), a table
+(K, symbols) for each categorical column, and the normals (blocks, K, 1 + d + d d). A normal is a
+log weight, a mean m and a lower triangular W, for the density exp(weight) N(x; m, (W'W)^-1).
+
+The statistics have the same layout. They are expected counts, and for a normal its count, the mean
+of its cases and their scatter about that mean, with blank cells integrated out.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlatent.core.arrays import Flags, Floats, Integers
+from pgmlatent.core.compiled import inner_kernel, kernel
+
+RUN = 256
+"""The most cells in a run."""
+
+# What underflows is below 1e-308, so within these limits it is under 1e-50 of the likelihood.
+_LEAST_SCALE, _MOST_BETA = 1e-100, 1e150
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class Steps(NamedTuple):
+    """`sizes` is K, the number of blocks, and each categorical column's number of symbols.
+
+    `symbols` (steps, columns) counts on through the symbols of all the columns, then through the
+    K known states, and its last value is a blank. `cells` (d, n) has the steps of each block that
+    are not wholly blank, and `owners` their steps. They come in `runs` (runs, 3) of block, start
+    and end, within which the same cells are blank: `is_blank` (runs, d).
+    """
+
+    sizes: Integers
+    bounds: Integers
+    weights: Floats
+    symbols: Integers
+    cells: Floats
+    owners: Integers
+    runs: Integers
+    is_blank: Flags
+
+
+@kernel
+def expect(steps: Steps, parameters: Floats, statistics: Floats) -> float:
+    """log sum_z p(z_1) prod p(z_t | z_t-1) prod p(y_t | z_t), summed over weighted sequences."""
+    totals = np.empty(len(steps.weights))
+    smooth(steps, parameters, statistics, totals, np.empty((0, steps.sizes[0])))
+    total = 0.0
+    for s in range(len(totals)):
+        total += steps.weights[s] * totals[s]
+    return total
+
+
+@kernel
+def with_gradient(steps: Steps, parameters: Floats, gradient: Floats) -> float:
+    """The slope is count / probability; for a normal, n W'W r in m and n / W_aa - W S in W.
+
+    r is the mean residual of its cases, and S their scatter about m.
+    """
+    statistics, d = np.empty(len(parameters)), len(steps.cells)
+    total, normals = expect(steps, parameters, statistics), _normals(steps, parameters)
+    seen, slopes = _normals(steps, statistics), _normals(steps, gradient)
+    gradient[:] = 0.0
+    for i in range(len(parameters) - normals.size):
+        gradient[i] = statistics[i] / parameters[i] if parameters[i] > 0 else 0.0
+    for block, j in np.ndindex(normals.shape[:2]):
+        normal, own, slope = normals[block, j], seen[block, j], slopes[block, j]
+        for a in range(d):
+            row = 1 + d + a * d
+            slope[row + a] = own[0] / normal[row + a]
+            for b, m in np.ndindex(a + 1, a + 1):
+                pull = own[0] * normal[row + m] * (own[1 + m] - normal[1 + m])
+                slope[1 + b] += pull * normal[row + b]
+                slope[row + b] -= pull * (own[1 + b] - normal[1 + b])
+                slope[row + b] -= normal[row + m] * own[1 + d + m * d + b]
+    return total
+
+
+@kernel
+def smooth(
+    steps: Steps, parameters: Floats, statistics: Floats, totals: Floats, kept: Floats
+) -> None:
+    """Fill the statistics, each sequence's log-likelihood, and p(z_t | y) if `kept` has rows."""
+    k, bounds = steps.sizes[0], steps.bounds
+    initial, transition = parameters[:k], parameters[k : k + k * k].reshape(k, k)
+    by_symbol, logs = _by_symbol(steps, parameters), _normal_logs(steps, parameters)
+    counts, pairs, longest = np.zeros(by_symbol.shape), np.empty((k, k)), 0
+    for s in range(len(totals)):
+        longest = max(longest, bounds[s + 1] - bounds[s])
+    work = np.empty((2, longest, k))
+    statistics[:] = 0.0
+    for s in range(len(totals)):
+        first, last, weight = bounds[s], bounds[s + 1], steps.weights[s]
+        symbols, own = steps.symbols[first:last], logs[first:last]
+        evidence, shares = work[0, : last - first], work[1, : last - first]
+        total = _evidence(by_symbol, symbols, own, evidence)
+        total += _scaled(initial, transition, evidence, shares, pairs)
+        if not math.isfinite(total):
+            _log_evidence(by_symbol, symbols, own, evidence)
+            total = _in_logs(initial, transition, evidence, shares, pairs)
+        totals[s] = total
+        for i in range(k):
+            statistics[i] += weight * shares[0, i]
+            for j in range(k):
+                statistics[k + i * k + j] += weight * pairs[i, j]
+        _tally(symbols, shares, weight, counts)
+        _scale_into(shares, weight, own)
+        _scale_into(shares, 1.0, kept[first:last])
+    _finish(steps, parameters, counts, logs, statistics, np.empty((0, 0)))
+
+
+@kernel
+def log_evidence(steps: Steps, parameters: Floats) -> Floats:
+    """log p(y_t | z_t), shape (steps, K)."""
+    logs = np.empty((len(steps.symbols), steps.sizes[0]))
+    by_symbol = _by_symbol(steps, parameters)
+    _log_evidence(by_symbol, steps.symbols, _normal_logs(steps, parameters), logs)
+    return logs
+
+
+@kernel
+def forward(bounds: Integers, parameters: Floats, logs: Floats) -> Floats:
+    """log p(z_t | y_1..t) from the `log_evidence`; NaN from an impossible step on."""
+    k, alpha = logs.shape[1], np.empty(logs.shape)
+    transition = parameters[k : k + k * k].reshape(k, k)
+    for s in range(len(bounds) - 1):
+        first, last = bounds[s], bounds[s + 1]
+        _forward(parameters[:k], transition, logs[first:last], alpha[first:last])
+    return alpha
+
+
+@kernel
+def count_path(
+    steps: Steps, parameters: Floats, path: Integers, noise: Floats, statistics: Floats
+) -> None:
+    """The statistics of these states, with blank cells drawn from standard `noise` (d, n)."""
+    k = steps.sizes[0]
+    shares, counts = np.zeros((len(path), k)), np.zeros(_by_symbol(steps, parameters).shape)
+    statistics[:] = 0.0
+    for s in range(len(steps.weights)):
+        for t in range(steps.bounds[s], steps.bounds[s + 1]):
+            shares[t, path[t]] = 1.0
+            statistics[path[t] + (k + k * path[t - 1] if t > steps.bounds[s] else 0)] += 1.0
+    _tally(steps.symbols, shares, 1.0, counts)
+    _finish(steps, parameters, counts, shares, statistics, noise)
+
+
+@inner_kernel
+def _scaled(initial: Floats, transition: Floats, e: Floats, a: Floats, pairs: Floats) -> float:
+    """a_t = (a_t-1 T) e_t / c_t and b_t-1 = T (e_t b_t) / c_t; NaN if underflow may matter.
+
+    `a` (steps, K) ends as p(z_t | y), and `pairs` as the expected transitions. `e` is spent.
+    """
+    n, k = e.shape
+    product, total = 1.0, 0.0
+    for t in range(n):
+        scale = 0.0
+        for j in range(k):
+            predicted = initial[j]
+            if t:
+                predicted = 0.0
+                for i in range(k):
+                    predicted += a[t - 1, i] * transition[i, j]
+            a[t, j] = predicted * e[t, j]
+            scale += a[t, j]
+        if not scale > _LEAST_SCALE:
+            return np.nan
+        product *= scale
+        if not _LEAST_SCALE < product < _MOST_BETA:
+            product, total = 1.0, total + np.log(product)
+        scale = 1 / scale
+        for j in range(k):
+            a[t, j] *= scale
+            e[t, j] *= scale
+    beta, reach = np.ones((n, k)), 0.0
+    for t in range(n - 1, 0, -1):
+        for j in range(k):
+            e[t, j] *= beta[t, j]
+        for i in range(k):
+            own = 0.0
+            for j in range(k):
+                own += transition[i, j] * e[t, j]
+            beta[t - 1, i] = own
+            reach += own
+    if not reach < _MOST_BETA:
+        return np.nan
+    pairs[:] = 0.0
+    if n > 1:
+        np.dot(a[:-1].T, e[1:], pairs)
+    pairs *= transition
+    a *= beta
+    return total + np.log(product)
+
+
+@inner_kernel
+def _in_logs(initial: Floats, transition: Floats, logs: Floats, a: Floats, pairs: Floats) -> float:
+    """The same, slowly, for any range. An impossible sequence has no counts."""
+    n, k = logs.shape
+    total, log_transition = _forward(initial, transition, logs, a), np.log(transition)
+    pairs[:] = 0.0
+    if not math.isfinite(total):
+        a[:] = 0.0
+        return -np.inf
+    for j in range(k):
+        a[n - 1, j] = np.exp(a[n - 1, j])
+    joint, shares = np.empty(k), np.empty(k)
+    for t in range(n - 2, -1, -1):
+        shares[:] = 0.0
+        for j in range(k):
+            if a[t + 1, j] > 0:
+                for i in range(k):
+                    joint[i] = a[t, i] + log_transition[i, j]
+                predicted = _log_sum(joint)
+                for i in range(k):
+                    pair = a[t + 1, j] * np.exp(joint[i] - predicted)
+                    pairs[i, j] += pair
+                    shares[i] += pair
+        for i in range(k):
+            a[t, i] = shares[i]
+    return total
+
+
+@inner_kernel
+def _forward(initial: Floats, transition: Floats, logs: Floats, alpha: Floats) -> float:
+    """Only a prediction that is near underflow is summed in logarithms."""
+    n, k = logs.shape
+    total, joint, before = 0.0, np.empty(k), np.empty(k)
+    for t in range(n):
+        peak = -np.inf
+        for j in range(k):
+            predicted = 0.0 if t else initial[j]
+            for i in range(k if t else 0):
+                predicted += before[i] * transition[i, j]
+            if t and predicted < _LEAST_SCALE:
+                for i in range(k):
+                    joint[i] = alpha[t - 1, i] + np.log(transition[i, j])
+                alpha[t, j] = _log_sum(joint) + logs[t, j]
+            else:
+                alpha[t, j] = np.log(predicted) + logs[t, j]
+            peak = max(peak, alpha[t, j])
+        scale = 0.0
+        for j in range(k):
+            before[j] = np.exp(alpha[t, j] - peak)
+            scale += before[j]
+        peak += np.log(scale)
+        for j in range(k):
+            alpha[t, j] -= peak
+            before[j] /= scale
+        total += peak
+    return total
+
+
+@inner_kernel
+def _log_sum(logs: Floats) -> float:
+    peak, total = -np.inf, 0.0
+    for value in logs:
+        peak = max(peak, value)
+    for value in logs:
+        total += np.exp(value - peak)
+    return peak + np.log(total) if peak > -np.inf else peak
+
+
+@inner_kernel
+def _by_symbol(steps: Steps, parameters: Floats) -> Floats:
+    """p(symbol | state), shape (symbols + K + 1, K)."""
+    k, widths = steps.sizes[0], steps.sizes[2:]
+    table, place, row = np.zeros((widths.sum() + k + 1, k)), k + k * k, 0
+    for width in widths:
+        for j in range(k):
+            for symbol in range(width):
+                table[row + symbol, j] = parameters[place + j * width + symbol]
+        place, row = place + k * width, row + width
+    for j in range(k):
+        table[row + j, j] = table[row + k, j] = 1.0
+    return table
+
+
+@inner_kernel
+def _evidence(by_symbol: Floats, symbols: Integers, logs: Floats, e: Floats) -> float:
+    """e_t = p(y_t | z_t), up to factors whose log is returned. `logs` may have no rows."""
+    k, total = e.shape[1], 0.0
+    if not len(logs):
+        e[:] = 1.0
+    for t in range(len(logs)):
+        peak = -np.inf
+        for j in range(k):
+            peak = max(peak, logs[t, j])
+        for j in range(k):
+            e[t, j] = np.exp(logs[t, j] - peak)
+        total += peak
+    for t in range(len(e)):
+        for column in range(symbols.shape[1]):
+            symbol = np.uint64(symbols[t, column])
+            for j in range(k):
+                e[t, j] *= by_symbol[symbol, j]
+    return total
+
+
+@inner_kernel
+def _log_evidence(by_symbol: Floats, symbols: Integers, logs: Floats, result: Floats) -> None:
+    table = np.log(by_symbol)
+    for t in range(len(result)):
+        for j in range(result.shape[1]):
+            result[t, j] = logs[t, j] if len(logs) else 0.0
+            for column in range(symbols.shape[1]):
+                result[t, j] += table[symbols[t, column], j]
+
+
+@inner_kernel
+def _tally(symbols: Integers, shares: Floats, weight: float, counts: Floats) -> None:
+    for t in range(len(symbols)):
+        for column in range(symbols.shape[1]):
+            symbol = np.uint64(symbols[t, column])
+            for j in range(shares.shape[1]):
+                counts[symbol, j] += weight * shares[t, j]
+
+
+@inner_kernel
+def _scale_into(source: Floats, factor: float, target: Floats) -> None:
+    for t in range(len(target)):
+        for j in range(target.shape[1]):
+            target[t, j] = factor * source[t, j]
+
+
+@inner_kernel
+def _normals(steps: Steps, flat: Floats) -> Floats:
+    k, d = steps.sizes[0], len(steps.cells)
+    return flat[k * (1 + k + steps.sizes[2:].sum()) :].reshape(steps.sizes[1], k, 1 + d + d * d)
+
+
+@inner_kernel
+def _normal_logs(steps: Steps, parameters: Floats) -> Floats:
+    """log p(x_t's known cells | z_t), shape (steps, K), or without rows if there is no block."""
+    normals, d = _normals(steps, parameters), len(steps.cells)
+    logs = np.zeros((len(steps.symbols) if len(normals) else 0, steps.sizes[0]))
+    r, swept, work = np.empty((d, RUN)), np.empty((d, d)), np.empty((2, RUN))
+    for run in range(len(steps.runs)):
+        block, first, n = steps.runs[run, 0], steps.runs[run, 1], steps.runs[run, 2]
+        n -= first
+        for j in range(steps.sizes[0]):
+            normal = normals[block, j]
+            _residuals(steps.cells, first, n, normal, r)
+            constant = normal[0] + _fill(normal, steps.is_blank[run], n, r, swept)
+            for c in range(n):
+                work[0, c] = 0.0
+            for a in range(d):
+                constant += np.log(normal[1 + d + a * d + a]) - _LOG_ROOT_TWO_PI
+                for c in range(n):
+                    work[1, c] = 0.0
+                for b in range(a + 1):
+                    w = normal[1 + d + a * d + b]
+                    for c in range(n):
+                        work[1, c] += w * r[b, c]
+                for c in range(n):
+                    work[0, c] += work[1, c] ** 2
+            for c in range(n):
+                logs[steps.owners[first + c], j] += constant - work[0, c] / 2
+    return logs
+
+
+@inner_kernel
+def _residuals(cells: Floats, first: int, n: int, normal: Floats, r: Floats) -> None:
+    for a in range(len(cells)):
+        row, mean = cells[a, first:], normal[1 + a]
+        for c in range(n):
+            r[a, c] = row[c] - mean
+
+
+@inner_kernel
+def _fill(normal: Floats, is_blank: Flags, n: int, r: Floats, swept: Floats) -> float:
+    """Set the blank residuals to their means given the rest; return -log of their peak density.
+
+    Sweeping the precision on the blanks leaves minus their covariance, and their regression.
+    """
+    if not is_blank.any():
+        return 0.0
+    d, result = len(r), 0.0
+    for a in range(d):
+        for b in range(d):
+            swept[a, b] = 0.0
+            for i in range(max(a, b), d):
+                swept[a, b] += normal[1 + d + i * d + a] * normal[1 + d + i * d + b]
+    for m in range(d):
+        if not is_blank[m]:
+            continue
+        pivot = swept[m, m]
+        result += _LOG_ROOT_TWO_PI - np.log(pivot) / 2
+        for a in range(d):
+            if a != m and is_blank[a]:
+                factor = swept[a, m] / pivot
+                for b in range(d):
+                    swept[a, b] -= factor * swept[m, b]
+                swept[a, m] = factor
+        for b in range(d):
+            swept[m, b] /= pivot
+        swept[m, m] = -1 / pivot
+    for m in range(d):
+        for c in range(n if is_blank[m] else 0):
+            r[m, c] = 0.0
+        for b in range(d):
+            for c in range(n if is_blank[m] and not is_blank[b] else 0):
+                r[m, c] -= swept[m, b] * r[b, c]
+    return result
+
+
+@inner_kernel
+def _finish(
+    steps: Steps, parameters: Floats, counts: Floats, shares: Floats, result: Floats, noise: Floats
+) -> None:
+    """Put the emissions' statistics into `result`. With `noise`, blank cells are drawn."""
+    k, d = steps.sizes[0], len(steps.cells)
+    place, row = k + k * k, 0
+    for width in steps.sizes[2:]:
+        for j in range(k):
+            for symbol in range(width):
+                result[place + j * width + symbol] = counts[row + symbol, j]
+        place, row = place + k * width, row + width
+    normals, sums = _normals(steps, parameters), _normals(steps, result)
+    r, drawn, swept = np.empty((d, RUN)), np.empty((d, RUN)), np.empty((d, d))
+    work = np.empty((2, RUN))
+    for run in range(len(steps.runs)):
+        block, first, n = steps.runs[run, 0], steps.runs[run, 1], steps.runs[run, 2]
+        n, is_blank = n - first, steps.is_blank[run]
+        draws = len(noise) > 0 and is_blank.any()
+        for j in range(k):
+            normal, own, count = normals[block, j], sums[block, j], 0.0
+            _residuals(steps.cells, first, n, normal, r)
+            # A draw given the known cells is any draw, moved by the regression on its misfit.
+            for a in range(d if draws else 0):
+                for c in range(n):
+                    value = noise[a, first + c]
+                    for b in range(a):
+                        value -= normal[1 + d + a * d + b] * drawn[b, c]
+                    drawn[a, c] = value / normal[1 + d + a * d + a]
+                    r[a, c] -= drawn[a, c]
+            _fill(normal, is_blank, n, r, swept)
+            for a in range(d if draws else 0):
+                for c in range(n):
+                    r[a, c] += drawn[a, c]
+            for c in range(n):
+                work[0, c] = shares[steps.owners[first + c], j]
+                count += work[0, c]
+            own[0] += count
+            for a in range(d):
+                total = 0.0
+                for c in range(n):
+                    work[1, c] = work[0, c] * r[a, c]
+                    total += work[1, c]
+                own[1 + a] += total
+                for b in range(a + 1):
+                    is_unknown = is_blank[a] and is_blank[b] and not draws
+                    total = -count * swept[a, b] if is_unknown else 0.0
+                    for c in range(n):
+                        total += work[1, c] * r[b, c]
+                    own[1 + d + a * d + b] += total
+    for block in range(len(sums)):
+        for j in range(k):
+            _centre(normals[block, j], sums[block, j], d)
+
+
+@inner_kernel
+def _centre(normal: Floats, own: Floats, d: int) -> None:
+    """From sums about the normal's mean to the cases' mean and their whole scatter about it."""
+    share = 1 / own[0] if own[0] > 1e-300 else 0.0
+    for a in range(d):
+        for b in range(a + 1):
+            own[1 + d + a * d + b] -= share * own[1 + a] * own[1 + b]
+            own[1 + d + b * d + a] = own[1 + d + a * d + b]
+    for a in range(d):
+        own[1 + a] = normal[1 + a] + share * own[1 + a]

@@ -1,0 +1,224 @@
+"""`HiddenMarkovModel`: its public verbs."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pgmlatent.core.arrays import Floats
+from pgmlatent.core.chains import Chains
+from pgmlatent.core.columns import Columns
+from pgmlatent.core.errors import SpecError
+from pgmlatent.core.options import RandomSeed, generator, positive_number, whole_number
+from pgmlatent.core.states import States
+from pgmlatent.sequences.markov.cases import Cases
+from pgmlatent.sequences.markov.form import NORMAL_DIMS, Form
+from pgmlatent.sequences.markov.inference import Inference
+from pgmlatent.sequences.markov.learner import Learner
+from pgmlatent.sequences.markov.specs import Spec
+from pgmlatent.sequences.model import SequenceModel, checked_level
+from pgmlatent.sequences.priors import NormalWishartPrior
+from pgmlatent.sequences.series import Roles, Series
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+
+class HiddenMarkovModel(SequenceModel):
+    """A Markov chain of hidden states, each of which emits a row. Any cell may be missing.
+
+    `emission` is "categorical" or "gaussian", or a dict with one of those for each column.
+    Gaussian columns have a "full" or a "diagonal" `covariance`. `states` names the states, and
+    `known_states` is a column that gives the state at some rows.
+
+    Each row of probabilities has a Dirichlet prior of this `concentration`, plus `stickiness` for
+    staying in a state. `prior` is for the Gaussian columns. To use a model without fitting it, give
+    `initial`, `transition`, and `emissions` or `means` and `covariances`.
+
+    >>> hmm = HiddenMarkovModel(states=["fair", "loaded"], initial=[0.5, 0.5],
+    ...     transition=[[0.9, 0.1], [0.1, 0.9]], emissions={"heads": [[0.5, 0.5], [0.1, 0.9]]})
+    >>> hmm.decode(pd.DataFrame({"heads": [0, 0, 0, 1, 1, None, 1, 1, 1, 1]})).tolist()[2:4]
+    ['fair', 'loaded']
+    """
+
+    _chains = Chains
+
+    def __init__(
+        self,
+        n_states: int | None = None,
+        *,
+        emission: str | Mapping[str, str] = "categorical",
+        covariance: str = "full",
+        columns: str | Iterable[str] | None = None,
+        time: str | None = None,
+        sequence: str | None = None,
+        states: Iterable[str] | None = None,
+        known_states: str | None = None,
+        concentration: float = 1.0,
+        stickiness: float = 0.0,
+        prior: NormalWishartPrior | None = None,
+        initial: Any = None,
+        transition: Any = None,
+        emissions: Any = None,
+        means: Any = None,
+        covariances: Any = None,
+    ) -> None:
+        if n_states is None and states is None and np.iterable(transition):
+            n_states = len(list(transition))
+        self._spec = Spec.of(n_states, states, emission, covariance, known_states)
+        if columns is None and isinstance(emission, Mapping):
+            columns = emission
+        self._roles = Roles.of(
+            columns, time, sequence, () if known_states is None else [known_states]
+        )
+        self._concentration = positive_number("concentration", concentration)
+        self._stickiness = positive_number("stickiness", stickiness, or_zero=True)
+        if not isinstance(prior, NormalWishartPrior | None):
+            raise SpecError(f"prior must be a NormalWishartPrior; got {type(prior).__name__}.")
+        self._prior, self._parameters, self._approximation = prior or NormalWishartPrior(), None, {}
+        given = {"initial": initial, "transition": transition, "emissions": emissions}
+        given |= {"means": means, "covariances": covariances}
+        if any(value is not None for value in given.values()):
+            self._spec, form, flat = self._spec.with_parameters(self.columns, given)
+            self._parameters = form, flat
+            columns = self.columns or (*form.symbols, *form.measured)
+            self._roles = Roles.of(columns, time, sequence, self._roles.inputs)
+
+    @property
+    def n_states(self) -> int:
+        return self._spec.k
+
+    @property
+    def states(self) -> States:
+        return (self._form or self._spec.form(None, {}, ())).states
+
+    @property
+    def initial(self) -> pd.Series:
+        """The probability of each state at a sequence's first row."""
+        return self._labelled("initial").to_pandas()
+
+    @property
+    def transition(self) -> pd.DataFrame:
+        """The probability of each next state, with a row for each state."""
+        return self._labelled("transition").to_pandas()
+
+    @property
+    def emissions(self) -> dict[str, pd.DataFrame]:
+        """For each categorical column, its probabilities, with a row for each state."""
+        form = self._require_parameters()[0]
+        names = zip(form.symbols, list(form.dims)[2:], strict=False)
+        return {column: self._labelled(name).to_pandas() for column, name in names}
+
+    @property
+    def means(self) -> pd.DataFrame:
+        """Of the Gaussian columns, with a row for each state."""
+        return self._labelled("means").to_pandas()
+
+    @property
+    def covariances(self) -> "xr.DataArray":
+        """Of the Gaussian columns, with dims (state, column, other_column)."""
+        return self._labelled("covariances")
+
+    def decode(self, data: pd.DataFrame) -> pd.Series:
+        """The most probable path of states (Viterbi's), on the table's index."""
+        return self._inference(data, None).decode()
+
+    def forecast(
+        self, data: pd.DataFrame, steps: int = 1, *, level: float = 0.95, posterior: Any = None
+    ) -> "xr.Dataset":
+        """The states and the columns at the `steps` times after each sequence's last row.
+
+        A categorical column A has `p_A`. Gaussian ones have `observation_mean`, `observation_sd`,
+        and the central interval of this `level`, from `lower` to `upper`.
+        """
+        count, level = whole_number("steps", steps), checked_level(level)
+        return self._inference(data, posterior).forecast(count, level)
+
+    def simulate(
+        self, n: int, *, sequences: int = 1, posterior: Any = None, random_seed: RandomSeed = None
+    ) -> pd.DataFrame:
+        """`n` rows of each sequence, with their states in the column `known_states` or "state"."""
+        (form, draws), rng = self._draws(posterior, self.columns or ()), generator(random_seed)
+        columns = (*form.symbols, *form.measured)
+        table = self._layout(n, sequences, len(columns))
+        series = replace(self._roles, columns=columns).read(table)
+        values = form.simulated(draws[rng.integers(len(draws))], series, rng)
+        for name in self.columns or columns:
+            levels = form.symbols.get(name)
+            table[name] = (
+                pd.Categorical.from_codes(values[name], levels) if levels else values[name]
+            )
+        name = form.known or "state" + "_" * ("state" in table)
+        return table.assign(**{name: pd.Categorical.from_codes(values[form.known], form.states)})
+
+    def __repr__(self) -> str:
+        state = "with" if self._parameters else "without"
+        columns = ", ".join(self.columns or ["every column"])
+        return f"HiddenMarkovModel, {state} parameters: {self.n_states} states that emit {columns}"
+
+    @property
+    def _form(self) -> Form | None:
+        return self._parameters[0] if self._parameters else None
+
+    def _labelled(self, name: str) -> Any:
+        import xarray as xr
+
+        form, flat = self._require_parameters()
+        if name in NORMAL_DIMS and not form.measured:
+            raise AttributeError(f"A model without Gaussian columns has no {name}.")
+        dims, values = form.variables(flat)[name]
+        return xr.DataArray(values.copy(), {dim: form.coords[dim] for dim in dims}, dims, name)
+
+    def _draws(self, posterior: Any, columns: Iterable[str]) -> tuple[Form, Floats]:
+        if posterior is not None:
+            return self._spec.for_trace(posterior, self._form, columns)
+        form, flat = self._require_parameters()
+        return form, flat[None]
+
+    def _learner(self, series: Series, like: Form | None = None) -> Learner:
+        cases = Cases.of(self._spec.for_data(series, like or self._form), series)
+        return Learner(cases, self._concentration, self._stickiness, self._prior)
+
+    def _inference(
+        self, data: pd.DataFrame, posterior: Any, ignore: str | None = None
+    ) -> Inference:
+        form, draws = self._draws(posterior, self.columns or map(str, Columns(data).data.columns))
+        series = replace(self._roles, columns=(*form.symbols, *form.measured)).read(data)
+        return Inference(Cases.of(form, series, ignore), draws)
+
+    def _plot_parameters(self) -> "Figure":
+        from pgmlatent.sequences.plots import plot_matrices
+
+        matrices = {"transition": self.transition, **self.emissions}
+        return plot_matrices(
+            matrices | ({"means": self.means} if self._require_parameters()[0].measured else {})
+        )
+
+    def _settings(self) -> dict[str, Any]:
+        spec, form = self._spec, self._form
+        return {
+            "n_states": spec.k,
+            "emission": copy.copy(spec.emission),
+            "covariance": "diagonal" if spec.is_diagonal else "full",
+            "columns": self.columns,
+            "time": self._roles.time,
+            "sequence": self._roles.sequence,
+            "states": None if form is None and isinstance(spec.states, int) else self.states,
+            "known_states": spec.known,
+            "concentration": self._concentration,
+            "stickiness": self._stickiness,
+            "prior": asdict(self._prior),
+            "symbols": form and dict(form.symbols),
+        }
+
+    @classmethod
+    def _from_record(cls, settings: dict[str, Any], arrays: dict[str, Floats]) -> Self:
+        symbols = {name: tuple(own) for name, own in settings.pop("symbols").items()}
+        model = cls(prior=NormalWishartPrior(**settings.pop("prior")), **settings)
+        form = model._spec.form(None, symbols, model._spec.split(model.columns or ())[1])
+        model._parameters, model._approximation = (form, arrays.pop("parameters")), arrays
+        return model
