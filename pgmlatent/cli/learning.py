@@ -11,6 +11,7 @@ from typer import Option
 from pgmlatent.cli import inputs, options, outputs
 from pgmlatent.cli.options import Words
 from pgmlatent.cli.scheduler import running_on
+from pgmlatent.core.errors import SpecError
 from pgmlatent.io.networks import DOT_SUFFIXES, WRITERS
 from pgmlatent.io.text import write_text
 from pgmlatent.structure.learning import SEARCH_TREE_SIZE, learn_structure
@@ -85,6 +86,8 @@ def _members(word: str, data: pd.DataFrame) -> list[str]:
 
 def _hidden_node(word: str) -> tuple[str, int | None]:
     found = re.fullmatch(r"(.*?)\s*=\s*([0-9]{1,9})\s*", word)
+    if "=" in word and not found:
+        raise SpecError(f"--latent takes a name, or a name and its states as in H=3; got {word!r}.")
     return (found[1], int(found[2])) if found else (word, None)
 
 

@@ -16,6 +16,10 @@ _EXACT = 10 * SINGULAR
 _MOST_SWEEPS, _SETTLED = 300, 1e-13
 
 
+class ExactColumnError(DataError):
+    """No graph mends this, so a search does not pass over it."""
+
+
 class CovarianceScreen(Screen):
     """`n_seen` has the number of cases with a value of each node, which is 0 if it is hidden."""
 
@@ -41,7 +45,7 @@ class CovarianceScreen(Screen):
         is_seen = ~self._is_hidden[parent_sets].any(axis=1) & ~self._is_hidden[node]
         for parents in parent_sets[is_seen & (left < _EXACT)]:
             others = listed(self._names[own] for own in parents)
-            raise DataError(
+            raise ExactColumnError(
                 f"Column {self._names[node]!r} follows exactly from {others}, so the likelihood "
                 "has no maximum. Leave one of them out."
             )

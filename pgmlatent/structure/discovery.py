@@ -1,6 +1,7 @@
 """Finding the children of a hidden node, and its number of states."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice, product
@@ -13,7 +14,7 @@ from pgmlatent.structure.finalists import shortlist
 from pgmlatent.structure.search import Run
 from pgmlatent.structure.shape import NO_EDGE, Move, Nodes, Shape
 
-_MOST_CLIMBED, _MOST_REFINED = 3, 2
+_MOST_CLIMBED, _MOST_REFINED, _MOST_REROUTED = 3, 2, 2
 _NOTICEABLE = 1.0
 _CASES_PER_EDGE = 5
 
@@ -67,13 +68,19 @@ def _over(family: Family, shape: Shape, hidden: int, cluster: Nodes) -> list[Sha
     """The hidden node as the cluster's parent.
 
     It goes beside the edges within the cluster, or in place of them all, or in place of those of
-    the best-connected node, which may have stood in for it.
+    the best-connected node, which may have stood in for it. Parents that cannot be its children,
+    such as covariates, may act through it.
     """
     arrows = [Move(hidden, "->", b) for b in sorted(cluster)]
     above = [Move(a, NO_EDGE, hidden) for a in shape.parents[hidden]]
     inner = [Move(a, NO_EDGE, b) for a, _, b in shape.moves() if a in cluster and b in cluster]
     spokes = max(([cut for cut in inner if hub in cut[::2]] for hub in sorted(cluster)), key=len)
-    return [family.knowledge.applied(shape, above + cuts + arrows) for cuts in ([], inner, spokes)]
+    causes = Counter(a for b in sorted(cluster) for a in sorted(shape.parents[b] - {hidden}))
+    through = [a for a, _ in causes.most_common() if not family.knowledge.arrows[hidden, a]]
+    rerouted = [Move(a, NO_EDGE, b) for a in through for b in sorted(cluster)]
+    rerouted += [Move(a, "->", hidden) for a in through[:_MOST_REROUTED]]
+    changes: list[list[Move]] = [[], inner, spokes, *[inner + rerouted] * bool(through)]
+    return [family.knowledge.applied(shape, above + own + arrows) for own in changes]
 
 
 def _raced(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Floats, Integers
-from pgmlatent.core.errors import DataError, LimitError
+from pgmlatent.core.errors import DataError, LimitError, SpecError
 from pgmlatent.core.parallel import Workers
 from pgmlatent.core.restarts import Search
 from pgmlatent.core.states import MISSING
@@ -70,6 +70,8 @@ class DiscreteFamily(Family):
     ) -> Self:
         cases = encode(specs.checked_graph(blank), data, weights).informative()
         for node, states in cases.layout.states.items():
+            if len(states) > MAX_STATES and node in blank.latent:
+                raise SpecError(f"The search takes {MAX_STATES} states; give {node!r} fewer.")
             if len(states) > MAX_STATES:
                 raise DataError(
                     f"Column {node!r} has {len(states):,} states, and the search takes "

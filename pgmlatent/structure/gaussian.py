@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Floats
+from pgmlatent.core.errors import DataError
 from pgmlatent.core.parallel import Workers
 from pgmlatent.core.restarts import Search
 from pgmlatent.evidence.result import Evidence
@@ -64,7 +65,11 @@ class GaussianFamily(Family):
         surface = Surface(learner := self._learner(shape), has_prior=False)
         search = Search(_FRESH_STARTS if fresh else 1, _MOST_STEPS, ROUNDING / 100, Workers(1))
         start = None if fresh or not screen else self._start(learner.structure, shape, screen)
-        best = surface.maximum(search, np.random.SeedSequence(rng.integers(2**63)), start).best
+        try:
+            best = surface.maximum(search, np.random.SeedSequence(rng.integers(2**63)), start).best
+        except DataError:
+            self._refuse_exact_columns(shape)
+            raise
         penalty = learner.n_parameters * math.log(learner.cases.n_rows) / 2
         return Candidate(self, shape, best.objective - penalty, surface.flat(best.point))
 
@@ -101,6 +106,16 @@ class GaussianFamily(Family):
         self, candidate: Candidate, data: pd.DataFrame, weights: str | None, settings: Settings
     ) -> float:
         return self.model(candidate.graph)._scorer(data, weights, settings).methods["vb"]().value
+
+    def _refuse_exact_columns(self, shape: Shape) -> None:
+        """Completions blur an exact relation, so each family is screened on its whole rows."""
+        for node, parents in enumerate(shape.parents):
+            own = [node, *sorted(parents)]
+            rows = self.cells[:, own][~np.isnan(self.cells[:, own]).any(axis=1)]
+            if parents and len(rows) > len(own):
+                names, n = tuple(self.blank.nodes[i] for i in own), len(rows)
+                screen = CovarianceScreen(np.cov(rows.T), n, np.full(len(own), n), names)
+                screen.scores(0, np.arange(1, len(own))[None])
 
     def _learner(self, shape: Shape) -> Learner:
         structure = Structure(self.graph(shape), intercepts=True)

@@ -1,6 +1,6 @@
 """What the user knows about the graph, as a limit on the search."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from itertools import permutations
 
@@ -30,7 +30,7 @@ class Knowledge:
         cls,
         required: Graph,
         forbidden: Iterable[Edge],
-        tiers: Iterable[str | Iterable[str]],
+        tiers: Iterable[str | Iterable[str]] | None,
         max_parents: int,
         *,
         bidirected: bool,
@@ -126,11 +126,11 @@ class Knowledge:
                     yield move
 
 
-def _ranks(graph: Graph, tiers: Iterable[str | Iterable[str]]) -> Floats:
-    if isinstance(tiers, str):
+def _ranks(graph: Graph, tiers: Iterable[str | Iterable[str]] | None) -> Floats:
+    if isinstance(tiers, str | Mapping | Set):
         raise SpecError('tiers is a list of lists of nodes, as in [["age"], ["smokes", "diet"]].')
     ranks = np.full(len(graph.nodes), np.nan)
-    for rank, tier in enumerate(tiers):
+    for rank, tier in enumerate(() if tiers is None else tiers):
         for node in known_nodes(graph, as_names(tier)):
             if ranks[position := graph.nodes.index(node)] < rank:
                 raise SpecError(f"{node!r} is in two tiers.")

@@ -36,9 +36,9 @@ def learn_structure(
     weights: str | None = None,
     score: str = "bic",
     equivalent_sample_size: float = 1.0,
-    required: Edges | Graph = (),
-    forbidden: Edges | Graph = (),
-    tiers: Iterable[str | Iterable[str]] = (),
+    required: Edges | Graph | None = (),
+    forbidden: Edges | Graph | None = (),
+    tiers: Iterable[str | Iterable[str]] | None = (),
     max_parents: int | None = None,
     start: Any = None,
     latent: nodes.Latent = (),
@@ -87,7 +87,11 @@ def learn_structure(
         limit,
         bidirected=bool(bidirected),
     )
-    knowledge.check(begun := nodes.with_edges(blank, names, [*needed.edges, *first.edges]), "start")
+    try:
+        begun = nodes.with_edges(blank, names, [*needed.edges, *first.edges])
+    except SpecError as error:
+        raise SpecError(f"start and required disagree. {error}") from None
+    knowledge.check(begun, "start")
     searched: Family
     if family == "gaussian":
         searched = GaussianFamily.of(blank, knowledge, data, weights)

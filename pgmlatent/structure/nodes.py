@@ -9,11 +9,11 @@ import pandas as pd
 from pgmlatent.core.columns import Columns
 from pgmlatent.core.errors import DataError, LimitError, SpecError, listed
 from pgmlatent.core.options import as_names, whole_number
-from pgmlatent.graph import Graph, as_graph
+from pgmlatent.graph import Graph, as_graph, dagitty
 from pgmlatent.graph.graph import Edges, known_nodes
 from pgmlatent.graph.spec import Edge, Key, Spec, describe
 
-type Latent = str | Iterable[str] | Mapping[str, int | None]
+type Latent = str | Iterable[str] | Mapping[str, int | None] | None
 
 MAX_NODES = 200
 
@@ -21,8 +21,13 @@ _NOT_SEARCHED = {"ordinal", "beta", "covariance", "variance", "intercept"}
 _NOT_SEARCHED |= {"variance_label", "intercept_label"}
 
 
-def edges_of(edges: Edges | Graph) -> Spec:
-    return edges._spec if isinstance(edges, Graph) else Graph()._read_edges(edges)
+def edges_of(edges: Edges | Graph | None) -> Spec:
+    """Text may also only declare nodes, as in "age [covariate]"."""
+    if isinstance(edges, Graph):
+        return edges._spec
+    if isinstance(edges, str) and (spec := dagitty.read(edges)).attributes:
+        return spec
+    return Graph()._read_edges(() if edges is None else edges)
 
 
 def starting_graph(start: Any) -> Spec:
@@ -40,7 +45,12 @@ def declared_nodes(
 ) -> Graph:
     """Hidden nodes, and then the columns in their order, with no edges."""
     table, declared = Columns(data), Spec()
-    for name in as_names(latent):
+    for name in as_names(() if latent is None else latent):
+        if name.isdecimal() and name not in table:
+            raise SpecError(
+                f"latent names hidden nodes, and got the number {name}. To look for up to that "
+                "many, use max_latent."
+            )
         declared.set(declared.add_node(name), "latent", True)
     for name, states in latent.items() if isinstance(latent, Mapping) else ():
         if states is not None:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pgmlatent.core.errors import DataError
-from pgmlatent.graph import Graph, equivalence
+from pgmlatent.graph import Graph
 from pgmlatent.structure import discovery
 from pgmlatent.structure.budget import Budget
-from pgmlatent.structure.clusters import LEAST_CHILDREN
 from pgmlatent.structure.family import Candidate, Family
 from pgmlatent.structure.search import Run
 from pgmlatent.structure.shape import Move, Shape
+from pgmlatent.structure.support import with_open_directions
 
 type Choice = Callable[[Candidate, list[Candidate]], Candidate]
 """Given a graph and promising ones with one more hidden node, the one to go on with."""
@@ -35,9 +35,9 @@ class Plan:
         is_first = seed.spawn_key[-1] == 0
         begun = None if is_first else run.fit(self.family, self._shaken(run.rng), None, hidden)
         run.skipped.clear()
-        best = run.climb(begun or self.family.fit(self.start, None, run.rng, hidden))
+        best = run.climb(begun or self.family.fit(self.start, None, run.rng, hidden), insists=True)
         for node in hidden:
-            if len(self.start.children(node)) < LEAST_CHILDREN and not self.budget.is_spent():
+            if not self.budget.is_spent():
                 best = discovery.placed(run, best, node)
         return best, run
 
@@ -58,7 +58,7 @@ class Plan:
     def replicate(self, seed: np.random.SeedSequence) -> Graph | str:
         """The whole search on resampled cases, by its score alone, or else why it failed.
 
-        A directed graph comes as its equivalence class.
+        An edge that could as well be reversed comes undirected.
         """
         if self.budget.is_spent():
             return _OUT_OF_TIME
@@ -71,5 +71,4 @@ class Plan:
             return f"In a resample: {error}"
         if self.budget.is_spent():
             return _OUT_OF_TIME
-        graph = best.graph
-        return graph if graph.bidirected else Graph(equivalence.completed(graph, best.settled))
+        return with_open_directions(best.graph, best.settled)

@@ -12,7 +12,7 @@ from pgmlatent.core.report import Report
 from pgmlatent.core.results import Fit
 from pgmlatent.gaussian.fitting import GaussianFit
 from pgmlatent.graph import Graph, equivalence
-from pgmlatent.structure.support import KINDS
+from pgmlatent.structure.support import KINDS, with_open_directions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,7 +69,7 @@ class StructureFit(Fit[Any]):
         return table.sort_values(["in_graph", "support"], ascending=False, kind="stable")
 
     def plot(self) -> "Figure":
-        """Draw the equivalence class, or a mixed graph as it is, with any bootstrap support."""
+        """Draw the graph without the arrowheads that could be reversed, with any support."""
         from pgmlatent.graph.drawing import draw
 
         graph, labels = self.graph, {}
@@ -82,7 +82,7 @@ class StructureFit(Fit[Any]):
 
     @property
     def _shown(self) -> Graph:
-        return self.graph if self.graph.bidirected else self.cpdag
+        return with_open_directions(self.graph, set(map(tuple, self._search["settled"])))
 
     def _report(self) -> Report:
         graph = self._shown

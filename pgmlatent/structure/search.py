@@ -8,6 +8,7 @@ import numpy as np
 from pgmlatent.core.errors import DataError, LimitError
 from pgmlatent.structure import mixed, orderings
 from pgmlatent.structure.budget import Budget
+from pgmlatent.structure.covariances import ExactColumnError
 from pgmlatent.structure.family import ROUNDING, Candidate, Family
 from pgmlatent.structure.parent_sets import ParentSets
 from pgmlatent.structure.screen import Screen
@@ -32,16 +33,22 @@ class Run:
     def fit(
         self, family: Family, shape: Shape, screen: Screen | None, fresh: Sequence[int] = ()
     ) -> Candidate | None:
-        if self.budget.is_spent():
-            return None
+        return None if self.budget.is_spent() else self.fit_anyway(family, shape, screen, fresh)
+
+    def fit_anyway(
+        self, family: Family, shape: Shape, screen: Screen | None, fresh: Sequence[int] = ()
+    ) -> Candidate | None:
         try:
             return family.fit(shape, screen, self.rng, fresh)
+        except ExactColumnError:
+            raise
         except (LimitError, DataError) as error:
             self.skipped.append(error.with_traceback(None))
             return None
 
-    def climb(self, start: Candidate) -> Candidate:
-        climb = _Climb(self, start)
+    def climb(self, start: Candidate, *, insists: bool = False) -> Candidate:
+        """If it `insists`, a first round that time cuts short still has its graph fitted."""
+        climb = _Climb(self, start, insists)
         while not self.budget.is_spent() and climb.round():
             pass
         return climb.best
@@ -56,7 +63,8 @@ class Run:
 
 
 class _Climb:
-    def __init__(self, run: Run, start: Candidate) -> None:
+    def __init__(self, run: Run, start: Candidate, insists: bool = False) -> None:
+        self._insists = insists
         self.run, self.best, self.family = run, start, start.family
         nodes = range(len(start.shape.parents))
         self._sets = [ParentSets(node, self.family.knowledge) for node in nodes]
@@ -79,19 +87,21 @@ class _Climb:
         """Try the screen's best graph, from the sets of parents at hand or newly explored ones."""
         knowledge, current, budget = self.family.knowledge, self.best.shape, self.run.budget
         hidden, offered = self.family.hidden, []
+        insists, self._insists = self._insists, False
         for node, sets in enumerate(self._sets):
             if explores and not budget.is_spent():
                 sets.explore(screen)
-            if budget.is_spent():
+            if budget.is_spent() and not insists:
                 return False
             cost = _COST_OF_A_HIDDEN_CHILD * (node in hidden)
             scored = sets.offer(screen, current.parents[node])
             offered.append({own: score - cost * len(own) for own, score in scored.items()})
         shape = orderings.best_shape(offered, current, self.run.rng, budget, patience)
         if knowledge.arcs.any():
-            shape = mixed.best_shape(screen, knowledge, shape, current, budget)
+            with_arcs = mixed.best_shape(screen, knowledge, shape, current, budget)
+            shape = shape if budget.is_spent() else with_arcs  # A directed graph is quick to fit.
         is_better = screen.total(shape) > screen.total(current) + ROUNDING
-        return is_better and self._accept(shape, screen)
+        return is_better and self._accept(shape, screen, insists=insists)
 
     def _polish(self, screen: Screen) -> bool:
         """Try single moves exactly, where the completed data may have misjudged them.
@@ -114,8 +124,9 @@ class _Climb:
                 failures = 0 if self._accept(self.best.shape.after(move), screen) else failures + 1
         return self.best is not before
 
-    def _accept(self, shape: Shape, screen: Screen) -> bool:
-        found = None if shape in self._tried else self.run.fit(self.family, shape, screen)
+    def _accept(self, shape: Shape, screen: Screen, *, insists: bool = False) -> bool:
+        fit = self.run.fit_anyway if insists else self.run.fit
+        found = None if shape in self._tried else fit(self.family, shape, screen)
         self._tried.add(shape)
         if found is None or not found.score > self.best.score + self.family.least_rise:
             return False

@@ -4,12 +4,27 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import combinations
 
-from pgmlatent.graph import Graph
+from pgmlatent.graph import Graph, equivalence
+from pgmlatent.graph.spec import Spec
 
 KINDS = ("->", "<-", "--", "<->")
 
 type Row = tuple[str, str, float, float, float, float]
 """Two nodes, and the share of replicates that join them by each of `KINDS`."""
+
+
+def with_open_directions(graph: Graph, settled: Collection[tuple[str, str]]) -> Graph:
+    """The equivalence class. In a mixed graph, arrows that touch a bidirected edge are kept."""
+    ends = {node for pair in graph.bidirected for node in pair}
+    kept = {*settled, *(pair for pair in graph.directed if ends.intersection(pair))}
+    spec = equivalence.completed(graph.with_edges(remove=_bidirected(graph)), kept)
+    return Graph(
+        Spec.of(graph.nodes, [*spec.edges.values(), *_bidirected(graph)], spec.attributes, "pdag")
+    )
+
+
+def _bidirected(graph: Graph) -> list[tuple[str, str, str]]:
+    return [edge for edge in graph.edges if edge[1] == "<->"]
 
 
 def edge_shares(

@@ -92,3 +92,16 @@ def test_knowledge_binds_a_graph_with_a_discovered_node(data):
     assert ("a", "e") in graph.directed
     assert not {("d", "e"), ("e", "d")} & set(graph.directed)
     assert max(len(graph.parents(node)) for node in graph.nodes) <= 2
+
+
+def test_naming_some_children_does_not_hide_the_others():
+    data = noisy_sums("h [latent]; h -> {a b c d e f}", 1000)
+    fit = learn(data, latent={"H": 3}, required="H -> {a b c}")
+    assert set(fit.graph.directed) == {("H", child) for child in "abcdef"}
+
+
+@pytest.mark.parametrize("options", [{"latent": {"H1": 3}}, {"max_latent": 1}])
+def test_a_covariate_may_act_through_a_hidden_node(options):
+    data = noisy_sums("h [latent]; a -> h -> {b c d e}", 3000)
+    fit = learn(data, required="a [covariate]", **options)
+    assert set(fit.graph.directed) == {("a", "H1"), *(("H1", child) for child in "bcde")}

@@ -66,3 +66,12 @@ def test_bidirected_edges_can_be_required_forbidden_and_removed():
     assert ("b", "c") not in learn(data, forbidden="b <-> c", **options).graph.bidirected
     assert learn(data, start="a <-> d", **options).graph.bidirected == (("b", "c"),)
     assert not learn(data, family="gaussian").graph.bidirected
+
+
+def test_a_direction_that_the_data_cannot_tell_is_left_open_beside_a_bidirected_edge():
+    data = linear("h [latent]; h -> {x y}; p -> x; q -> y; cause -> effect", seed=1)
+    fit = learn(data, family="gaussian", bidirected=True, finalists=1, bootstrap=5)
+    assert fit.graph.bidirected
+    assert "cause -- effect" in str(fit) or "effect -- cause" in str(fit)
+    support = fit.edge_support.reset_index().query("`from` in ['cause', 'effect'] and in_graph")
+    assert support["--"].item() >= 0.6

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import pgmlatent as pgl
+from pgmlatent.structure.budget import Budget
 from tests.structure.problems import (
     COLLIDER,
     all_dags,
@@ -144,6 +145,14 @@ def test_a_spent_budget_returns_the_best_so_far():
     assert (fit.graph.directed, fit.is_finished, fit.n_replicates) == ((("a", "c"),), False, 0)
 
 
+def test_a_first_round_that_time_cuts_short_is_not_lost(monkeypatch):
+    looks = iter(range(10**6))
+    monkeypatch.setattr(Budget, "is_spent", lambda _: next(looks) > 2)
+    with pytest.warns(pgl.ModelWarning, match="time budget ran out"):
+        fit = learn(linear(COLLIDER), family="gaussian", bidirected=True, tiers=None, latent=None)
+    assert len(fit.graph.edges) >= 2
+
+
 def test_graphs_too_wide_for_exact_inference_are_skipped():
     data = with_blanks(noisy_sums(COLLIDER))
     with pytest.raises(pgl.LimitError):
@@ -157,6 +166,10 @@ def test_graphs_too_wide_for_exact_inference_are_skipped():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
+        ({"latent": 1}, pgl.SpecError, "max_latent"),
+        ({"latent": {"h": 500}}, pgl.SpecError, "give 'h' fewer"),
+        ({"tiers": {"a": 2, "b": 1}}, pgl.SpecError, "list of lists"),
+        ({"required": "a -> b", "start": "b -> a"}, pgl.SpecError, "start and required"),
         ({"score": "aic"}, pgl.SpecError, "score"),
         ({"family": "normal"}, pgl.SpecError, "family"),
         ({"family": "gaussian", "score": "k2"}, pgl.SpecError, "for discrete data"),
@@ -188,7 +201,9 @@ def test_bad_tables_are_named():
         learn(pd.DataFrame({"a": pd.Categorical(np.arange(1500) % 150), "b": np.arange(1500) % 2}))
     with pytest.raises(pgl.DataError, match="follows exactly from"):
         learn(linear(COLLIDER).eval("e = a - 2 * b"), family="gaussian")
-    with pytest.raises(pgl.DataError, match="counts, not shares"):
+    with pytest.raises(pgl.DataError, match="follows exactly from"):
+        learn(with_blanks(linear(COLLIDER).eval("e = a - 2 * b"), 0.1), family="gaussian")
+    with pytest.warns(pgl.ModelWarning), pytest.raises(pgl.DataError, match="counts, not shares"):
         learn(noisy_sums(COLLIDER, 100).assign(share=0.01), weights="share")
     with pytest.raises(pgl.LimitError, match="200 nodes"):
         learn(pd.DataFrame(np.zeros((5, 201), int)))
