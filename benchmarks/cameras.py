@@ -43,6 +43,7 @@ def extended_kalman(scene, anchor, acceleration):
         crossed = cov[:, own] @ loadings.T
         gain = crossed @ np.linalg.inv(loadings @ crossed[own] + NOISE**2 * np.eye(2))
         mean, cov = mean + gain @ (reading - seen), cov - gain @ crossed.T
+        cov = (cov + cov.T) / 2
     places = 4 + 3 * np.arange(n)[:, None] + np.arange(2)
     return mean[places], cov[places[..., None], places[:, None]]
 

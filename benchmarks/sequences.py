@@ -112,10 +112,7 @@ def smoother(steps: int, n: int, p: int, missing: float, target: float) -> None:
 if __name__ == "__main__":
     describe_machine()
     baum_welch()
-    for case in (
-        (100_000, 4, 2, 0, 8),
-        (100_000, 4, 2, 0.1, 4),
-        (10_000, 20, 10, 0, 2),
-        (10_000, 20, 10, 0.1, 2),
-    ):
-        smoother(*case)
+    smoother(100_000, 4, 2, missing=0, target=8)
+    smoother(100_000, 4, 2, missing=0.1, target=4)
+    smoother(10_000, 20, 10, missing=0, target=2)
+    smoother(10_000, 20, 10, missing=0.1, target=2)

@@ -25,6 +25,7 @@ _OPTIONS: dict[str, Any] = {
 # Each way of being called costs a wrapper to compile.
 _NO_POINTER: dict[str, Any] = {**_OPTIONS, "no_cfunc_wrapper": True}
 _NO_PYTHON: dict[str, Any] = {"no_cpython_wrapper": True}
+_NO_COUNTS: dict[str, Any] = {"_nrt": False}
 _compiling = threading.Lock()
 
 
@@ -39,6 +40,14 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
 def inner_kernel[F: Callable[..., Any]](function: F) -> F:
     """A kernel that only others of its file call."""
     return numba.njit(**_NO_POINTER, **_NO_PYTHON)(function)
+
+
+def leaf_kernel[F: Callable[..., Any]](function: F) -> F:
+    """An inner kernel that makes and returns no array, and so need not count references.
+
+    The counting is atomic, and costs about 10 ns a call for each array that is passed.
+    """
+    return numba.njit(**_NO_POINTER, **_NO_PYTHON, **_NO_COUNTS)(function)
 
 
 def interpreted[F: Callable[..., Any]](compiled: F) -> F:

@@ -24,6 +24,7 @@ def distances(errors, covariances):
     return (errors[:, None] @ np.linalg.solve(covariances, errors[..., None])).ravel()
 
 
+@pytest.mark.filterwarnings("ignore:All the sightings together")
 @pytest.mark.parametrize("refine", [False, True])
 def test_cameras_are_found_and_their_ellipses_hold_the_truth(refine):
     """Cameras of a run err together, so 20 runs give coverage a standard error of about 0.025."""
@@ -144,6 +145,12 @@ def test_a_row_without_a_reading_asks_where_the_person_was(scene):
     found = pgl.localize_and_track(pd.concat([table, pd.DataFrame({"time": [21.0]})]))
     assert found.path["x_sd"].idxmax() == 21
     assert_allclose(found.cameras, pgl.localize_and_track(table).cameras, atol=1e-4)
+
+
+def test_a_filter_that_went_wrong_says_so():
+    scene = pgl.simulate_sightings(field_of_view=45, reach=6, random_seed=1)
+    with pytest.warns(pgl.ModelWarning, match="Use refine=True"):
+        pgl.localize_and_track(scene.sightings, refine=False)
 
 
 def test_doubtful_maps_warn(scene):

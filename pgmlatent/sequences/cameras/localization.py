@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 POSE = ("x", "y", "heading")
 
 _WIDEST_HEADING = 0.25
-_WORST_MISFIT, _FAR_OUT = 1.5, 6.0
+_WORST_MISFIT, _FAR_OUT, _OUTSIDE = 1.5, 6.0, 3.0
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -113,14 +113,14 @@ def localize_and_track(
     chosen = best if chosen is None else chosen
     found = run_filter(seen, acceleration, best, chosen)
     batch = Batch(seen, acceleration, chosen)
-    doubts = []
+    poses, path, has_converged = batch.refined(found.poses, found.path)
+    doubts = _of_misfits(seen, batch.misfits(poses, path))
+    if not has_converged:
+        doubts.append("The refinement did not converge. Check the sightings for outliers.")
     if refine:
-        poses, path, has_converged = batch.refined(found.poses, found.path)
         found = batch.estimate(poses, path)
-        doubts = _of_misfits(seen, batch.misfits(poses, path))
-        doubts += ["The refinement did not converge. Check the sightings for outliers."] * (
-            not has_converged
-        )
+    else:
+        doubts += _of_filter(seen, found, poses)
     if (is_vague := found.pose_covs[:, 2, 2] > _WIDEST_HEADING**2).any():
         doubts.append(
             f"The heading of camera {listed(seen.names[is_vague])} is barely known, so its place "
@@ -134,6 +134,17 @@ def localize_and_track(
         acceleration=acceleration,
         notes=tuple(doubts),
     )
+
+
+def _of_filter(seen: Sightings, found: Estimate, refined: Floats) -> list[str]:
+    """A filter cannot take back an early mistake, and its own ellipses do not show one."""
+    gaps = (found.poses - refined)[:, :2, None]
+    distances = (gaps.mT @ np.linalg.pinv(found.pose_covs[:, :2, :2]) @ gaps).ravel()
+    doubt = (
+        f"All the sightings together put camera {listed(seen.names[distances > _OUTSIDE**2])} well "
+        "outside the filter's ellipse. Use refine=True."
+    )
+    return [doubt] * bool((distances > _OUTSIDE**2).any())
 
 
 def _of_misfits(seen: Sightings, misfits: Floats) -> list[str]:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _RADIUS_95 = np.sqrt(-2 * np.log(0.05))
 _ELLIPSES_ON_THE_PATH = 40
+_ZOOMS, _VISIBLE = (1, 2, 5, 10, 20, 50, 100), 0.015
 
 
 def plot_map(result: "Localization", truth: "Scene | None") -> Figure:
@@ -37,27 +38,27 @@ def plot_map(result: "Localization", truth: "Scene | None") -> Figure:
             )
     ax.plot(*path.T, color="C0", linewidth=1.2, label="path")
     ax.plot(*poses[:, :2].T, ".", color="C3", markersize=3, label="cameras")
+    extent = np.ptp(np.vstack([poses[:, :2], path]), axis=0).max()
+    widest = _RADIUS_95 * result.path[["x_sd", "y_sd"]].median().max()
+    zoom = next((own for own in _ZOOMS if own * widest > _VISIBLE * extent), _ZOOMS[-1])
     every = -(-len(path) // _ELLIPSES_ON_THE_PATH)
     for centres, covariances, colour in (
         (path[::every], result.path_cov.values[::every], "C0"),
         (poses[:, :2], result.camera_cov.values[:, :2, :2], "C3"),
     ):
-        for outline in _ellipses(centres, covariances):
+        for outline in _ellipses(centres, zoom**2 * covariances):
             ax.fill(*outline.T, color=colour, alpha=0.3, linewidth=0)
-    arrows = (
-        0.07
-        * np.ptp(np.vstack([poses[:, :2], path]), axis=0).max()
-        * rotations(poses[:, 2])[..., 0]
-    )
+    arrows = 0.07 * extent * rotations(poses[:, 2])[..., 0]
     for name, place, arrow in zip(result.cameras.index, poses[:, :2], arrows, strict=True):
         ax.annotate(
             "", tuple(place + arrow), tuple(place), arrowprops={"arrowstyle": "->", "color": "C3"}
         )
-        text = f"{name}" + " (anchor)" * (name == result.anchor)
         x, y = place - 0.7 * arrow
-        ax.text(x, y, text, ha="center", va="center", size=9, parse_math=False)
+        ax.text(x, y, str(name), ha="center", va="center", size=9, parse_math=False)
     ax.margins(0.12)
-    ax.set(xlabel="x", ylabel="y", title="Cameras and path, with 95% ellipses")
+    ax.set(xlabel="x", ylabel="y")
+    title = f"Relative to camera {result.anchor}, with 95% ellipses"
+    ax.set_title(title + f" enlarged {zoom} times" * (zoom > 1), parse_math=False)
     ax.set_aspect("equal", "datalim")
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
     return figure

@@ -7,11 +7,12 @@ from typing import Self
 import numpy as np
 
 from pgmlatent.core.arrays import Floats
+from pgmlatent.core.compiled import interpreted
 from pgmlatent.core.errors import DataError
 from pgmlatent.core.likelihood import Likelihood
 from pgmlatent.sequences.linear import kalman
 from pgmlatent.sequences.linear.form import FOR_TEXT, Form
-from pgmlatent.sequences.series import Series
+from pgmlatent.sequences.series import Series, require_room
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +36,11 @@ class Cases:
     def by_sequence(self, flat: Floats) -> Floats:
         return self.filtered(flat)[1][:, 0]
 
-    def filtered(self, flat: Floats) -> tuple[kalman.Filtered, Floats]:
+    def filtered(self, flat: Floats, *, to_smooth: bool = False) -> tuple[kalman.Filtered, Floats]:
         """With each sequence's log-likelihood and its number of diffuse directions never seen."""
-        found, totals = kalman.room(self.readings), np.empty((len(self.readings.weights), 2))
+        # NumPy asks for huge pages and numba does not, which shows on a long series.
+        found = interpreted(kalman.room)(self.readings, to_smooth)
+        totals = np.empty((len(self.readings.weights), 2))
         if (step := kalman.run_filter(self.readings, flat, found, totals)) >= 0:
             raise DataError(
                 f"At {self.place(step)} the model leaves a cell no variance, or its numbers "
@@ -47,7 +50,9 @@ class Cases:
 
     def smoothed(self, flat: Floats, *, lagged: bool = False) -> tuple[Floats, Floats, Floats]:
         """Means, covariances and, if `lagged`, Cov(x[t], x[t-1]), which is NaN at a start."""
-        (found, totals), n, bounds = self.filtered(flat), self.form.n, self.readings.bounds
+        n, bounds = self.form.n, self.readings.bounds
+        require_room(self.series.n_steps, n * (n + len(self.form.columns)))
+        found, totals = self.filtered(flat, to_smooth=True)
         if totals[:, 1].any():
             raise DataError(
                 f"The rows up to {self.place(bounds[1:][totals[:, 1].argmax()] - 1)} do not "
@@ -55,7 +60,7 @@ class Cases:
                 "initial_cov, or more rows."
             )
         lags = np.empty((len(found.means) * lagged, n, n))
-        kalman.run_smoother(self.readings, flat, found, lags)
+        kalman.run_smoother(self.readings, found, lags)
         lags[bounds[:-1] if lagged else []] = np.nan
         return found.means, found.roots, lags
 

@@ -23,12 +23,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlatent.core.arrays import Flags, Floats, Integers
-from pgmlatent.core.compiled import inner_kernel, kernel
+from pgmlatent.core.compiled import inner_kernel, kernel, leaf_kernel
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 # As shares of a row's size: what is left by rounding, in its flat part, a cell and a state.
 _NOT_FLAT, _EXACT_CELL, _EXACT_STATE = 1e-11, 1e-14, 1e-15
 _SETTLED = 1e-14
+_SMALL = 4
 
 
 class Readings(NamedTuple):
@@ -44,7 +45,8 @@ class Readings(NamedTuple):
 class Filtered(NamedTuple):
     """means: (steps, n); roots: (steps, n, n); is_flat: (steps, n); errors: (steps, p)
 
-    Once the root has settled, steps share one: step t's is at `sources[t]`.
+    Once the root has settled, steps share one: step t's is at `sources[t]`. For the smoother,
+    `links` (steps, n, p + n) has H, and `noises` (steps, n, n) the residual's covariance.
     """
 
     means: Floats
@@ -52,6 +54,8 @@ class Filtered(NamedTuple):
     is_flat: Flags
     errors: Floats
     sources: Integers
+    links: Floats
+    noises: Floats
 
 
 class _Model(NamedTuple):
@@ -78,7 +82,7 @@ class _Step(NamedTuple):
 
 
 @kernel
-def room(readings: Readings) -> Filtered:
+def room(readings: Readings, to_smooth: bool) -> Filtered:
     steps, p, n = len(readings.values), readings.values.shape[1], len(readings.is_flat)
     return Filtered(
         np.empty((steps, n)),
@@ -86,13 +90,15 @@ def room(readings: Readings) -> Filtered:
         np.zeros((steps, n), np.bool_),
         np.empty((steps, p)),
         np.empty(steps, np.int64),
+        np.empty((steps * to_smooth, n, p + n)),
+        np.empty((steps * to_smooth, n, n)),
     )
 
 
 @kernel
 def log_likelihood(readings: Readings, parameters: Floats, gradient: Floats) -> float:
     """The weighted sum over sequences of sum_t log N(e_t) - log |L_t|, and its gradient."""
-    return log_likelihood_in(readings, parameters, gradient, room(readings))
+    return log_likelihood_in(readings, parameters, gradient, room(readings, False))
 
 
 @kernel
@@ -123,6 +129,7 @@ def run_filter(readings: Readings, parameters: Floats, out: Filtered, totals: Fl
     means, roots, errors, sources = out.means, out.roots, out.errors, out.sources
     n, p, k = means.shape[1], values.shape[1], inputs.shape[1]
     mean, finite = np.empty(p + n), np.empty((2, p))
+    links, carries = out.links, len(out.links) > 0
     for s in range(len(bounds) - 1):
         total, unseen, q, constant, is_settled = 0.0, readings.is_flat.sum(), 0, 0.0, False
         for t in range(bounds[s], bounds[s + 1]):
@@ -132,7 +139,13 @@ def run_filter(readings: Readings, parameters: Floats, out: Filtered, totals: Fl
             if is_settled:
                 sources[t] = sources[t - 1]
             else:
-                sources[t], q = t, _factorise(readings, model, out, t, is_first, False, step)
+                sources[t], q = t, _factorise(readings, model, out, t, is_first, carries, step)
+                if carries:
+                    residual = step.rows[q + n : q + 2 * n]
+                    np.dot(residual, residual.T, out.noises[t])
+                    for i in range(n):
+                        for j in range(q + n):
+                            links[t, i, j] = factor[q + n + i, j]
                 constant, is_settled = -q * _LOG_ROOT_TWO_PI, not is_first and not unseen
                 for j in range(q):
                     constant -= np.log(factor[j, j])
@@ -177,18 +190,23 @@ def run_filter(readings: Readings, parameters: Floats, out: Filtered, totals: Fl
 
 
 @kernel
-def run_smoother(readings: Readings, parameters: Floats, out: Filtered, lagged: Floats) -> None:
+def run_smoother(readings: Readings, out: Filtered, lagged: Floats) -> None:
     """Turn the filter's means and roots into smoothed means and covariances, in place.
 
     With a and M the mean and covariance of z': x has m + S a and S M S', and the z before has
     H [e; a] and H M H' + the residual's. If `lagged` has rows, row t gets Cov(x[t], x[t-1]).
     """
-    model, step, bounds = _unpacked(readings, parameters), _new_step(readings), readings.bounds
-    means, errors, sources, factor = out.means, out.errors, out.sources, step.factor
-    n, covariances, q = means.shape[1], out.roots, 0
-    a, work, residual = np.empty((2, n)), np.empty((7, n, n)), np.empty((n, step.rows.shape[1]))
-    root, back, noise, spread, before = work[0], work[1], work[2], work[3], work[4]
-    half, covariance = work[5], work[6]
+    means, errors, sources, covariances = out.means, out.errors, out.sources, out.roots
+    n, bounds, links, noises = means.shape[1], readings.bounds, out.links, out.noises
+    a, work, q = np.empty((2, n)), np.empty((6, n, n)), 0
+    root, back, spread, before, half, covariance = (
+        work[0],
+        work[1],
+        work[2],
+        work[3],
+        work[4],
+        work[5],
+    )
     for s in range(len(bounds) - 1):
         source, is_settled = -1, False
         for i in range(n):
@@ -197,33 +215,31 @@ def run_smoother(readings: Readings, parameters: Floats, out: Filtered, lagged: 
                 spread[i, j] = i == j
         for t in range(bounds[s + 1] - 1, bounds[s] - 1, -1):
             if sources[t] != source:
-                source, is_settled = sources[t], False
-                q = _factorise(readings, model, out, source, source == bounds[s], True, step)
+                source, is_settled, q = sources[t], False, 0
+                for j in range(errors.shape[1]):
+                    q += not math.isnan(readings.values[t, j])
                 for i in range(n):
                     for j in range(n):
-                        root[i, j] = factor[q + i, q + j] if j <= i else 0.0
-                        back[i, j] = factor[q + n + i, q + j]
-                    for j in range(residual.shape[1]):
-                        residual[i, j] = step.rows[q + n + i, j]
-                np.dot(residual, residual.T, noise)
+                        root[i, j], back[i, j] = covariances[source, i, j], links[source, i, q + j]
+            if len(lagged) and t > bounds[s]:
+                earlier = root if t > source else covariances[sources[t - 1]]
+                np.dot(root, spread, half)
+                np.dot(half, back.T, before)
+                np.dot(before, earlier.T, lagged[t])
             if not is_settled:
-                np.dot(np.dot(root, spread, half), root.T, covariance)
-                if len(lagged):
-                    np.dot(half, back.T, lagged[t])
-                np.dot(np.dot(back, spread, half), back.T, before)
+                if n > _SMALL:
+                    np.dot(np.dot(root, spread, half), root.T, covariance)
+                    np.dot(np.dot(back, spread, half), back.T, before)
+                else:
+                    _small_sandwich(root, spread, half, covariance)
+                    _small_sandwich(back, spread, half, before)
                 is_settled = True
                 for i in range(n):
                     for j in range(n):
-                        own = before[i, j] + noise[i, j]
-                        is_settled &= (own - spread[i, j]) ** 2 <= _SETTLED**2 * noise[
-                            i, i
-                        ] * noise[j, j]
+                        own = before[i, j] + noises[source, i, j]
+                        least = _SETTLED**2 * noises[source, i, i] * noises[source, j, j]
+                        is_settled &= (own - spread[i, j]) ** 2 <= least
                         spread[i, j] = own
-            elif len(lagged):
-                np.dot(np.dot(root, spread, half), back.T, lagged[t])
-            if len(lagged) and t > bounds[s]:
-                earlier = root if t > source else covariances[sources[t - 1]]
-                np.dot(lagged[t].copy(), earlier.T, lagged[t])
             for i in range(n):
                 shift = own = 0.0
                 for j in range(n):
@@ -231,7 +247,7 @@ def run_smoother(readings: Readings, parameters: Floats, out: Filtered, lagged: 
                     shift += root[i, j] * a[0, j]
                     own += back[i, j] * a[0, j]
                 for j in range(q):
-                    own += factor[q + n + i, j] * errors[t, j]
+                    own += links[source, i, j] * errors[t, j]
                 means[t, i] += shift
                 a[1, i] = own
             for i in range(n):
@@ -280,7 +296,24 @@ def _new_step(readings: Readings) -> _Step:
     )
 
 
-@inner_kernel
+@leaf_kernel
+def _small_sandwich(outer: Floats, middle: Floats, half: Floats, result: Floats) -> None:
+    """outer middle outer', where a call to BLAS would cost more than the arithmetic."""
+    n = len(outer)
+    for i in range(n):
+        for j in range(n):
+            own = 0.0
+            for m in range(n):
+                own += outer[i, m] * middle[j, m]
+            half[i, j] = own
+        for j in range(i + 1):
+            own = 0.0
+            for m in range(n):
+                own += half[i, m] * outer[j, m]
+            result[i, j] = result[j, i] = own
+
+
+@leaf_kernel
 def _factorise(
     readings: Readings,
     model: _Model,
@@ -341,7 +374,10 @@ def _factorise(
         for j in range(width):
             rows[a, j] *= inverse
             sizes[3, j] *= inverse
-        for i in range(a + 1, q + n + n * carries):
+        first, last = a + 1, q + n + n * carries
+        if not step.is_flat[a]:
+            first = _project_in_fours(rows, factor, a, last)
+        for i in range(first, last):
             own = 0.0
             for j in range(width):
                 own += rows[i, j] * sizes[3, j]
@@ -353,7 +389,28 @@ def _factorise(
     return q
 
 
-@inner_kernel
+@leaf_kernel
+def _project_in_fours(rows: Floats, factor: Floats, a: int, last: int) -> int:
+    """Take row a out of those after it, four at a time for speed. Returns the first one left."""
+    pivot, i = rows[a], a + 1
+    while i + 4 <= last:
+        r0, r1, r2, r3 = rows[i], rows[i + 1], rows[i + 2], rows[i + 3]
+        f0 = f1 = f2 = f3 = 0.0
+        for j in range(len(pivot)):
+            own = pivot[j]
+            f0, f1, f2, f3 = f0 + own * r0[j], f1 + own * r1[j], f2 + own * r2[j], f3 + own * r3[j]
+        for j in range(len(pivot)):
+            own = pivot[j]
+            r0[j] -= f0 * own
+            r1[j] -= f1 * own
+            r2[j] -= f2 * own
+            r3[j] -= f3 * own
+        factor[i, a], factor[i + 1, a], factor[i + 2, a], factor[i + 3, a] = f0, f1, f2, f3
+        i += 4
+    return i
+
+
+@leaf_kernel
 def _flat_sizes(model: _Model, root: Floats, is_first: bool, q: int, step: _Step) -> None:
     """How large each row's flat part would be if nothing in it cancelled."""
     n, sizes = len(root), step.sizes
@@ -368,7 +425,7 @@ def _flat_sizes(model: _Model, root: Floats, is_first: bool, q: int, step: _Step
             sizes[2, a] += abs(model.sensors[step.known[a], i]) * sizes[2, q + i]
 
 
-@inner_kernel
+@leaf_kernel
 def _is_flat(rows: Floats, sizes: Floats, a: int, n: int) -> bool:
     """Whether row a loads on a flat coordinate. If that is only by rounding, it is cleared."""
     for j in range(n):

@@ -34,7 +34,7 @@ def update(form: Form, flat: Floats, state: Any, row: Any) -> "xr.Dataset":
     readings = kalman.Readings(
         values[first:], inputs[first:], np.array([0, 2 - first]), np.ones(1), is_flat
     )
-    found, totals = kalman.room(readings), np.empty((1, 2))
+    found, totals = kalman.room(readings, False), np.empty((1, 2))
     if kalman.run_filter(readings, flat, found, totals) >= 0:
         raise DataError("The model leaves a cell of this row no variance, or its numbers overflow.")
     variables = {

@@ -199,11 +199,11 @@ class Variational:
         rows = [root_of(penalties[i]).T for i in self._penalised]
         larger = own._replace(sensors=np.vstack([own.sensors, *rows]), sensor_noise=noise)
         parameters = np.concatenate([matrix.ravel() for matrix in larger])
-        filtered, gradient = kalman.room(readings), np.empty(len(parameters))
+        filtered, gradient = kalman.room(readings, True), np.empty(len(parameters))
         value = kalman.log_likelihood_in(readings, parameters, gradient, filtered)
         if not math.isfinite(value):
             return value, gradient, []
-        kalman.run_smoother(readings, parameters, filtered, np.empty((0, n, n)))
+        kalman.run_smoother(readings, filtered, np.empty((0, n, n)))
         value += (n + form.k) * self._weights[self._penalised].sum() * math.log(2 * math.pi) / 2
         value -= self._regressions[2].count * penalties[2].item() / 2
         regressors, scatters = np.hstack([filtered.means, readings.inputs]), []
