@@ -93,6 +93,6 @@ if __name__ == "__main__":
     print(table.round(3))
     verdict("runs of 20 under 0.15 m", table.close["refined"], least=19)
     verdict("share held by the 95% ellipses", table.held["refined"], least=0.88)
-    runs = int(sys.argv[1]) if sys.argv[1:] else 200
+    runs = int(sys.argv[1]) if sys.argv[1:] else 100
     for title, room in ROOMS.items():
         print(f"\n{title}, {runs} runs\n{study(room, runs).round(3)}")

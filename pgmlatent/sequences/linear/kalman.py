@@ -129,7 +129,7 @@ def run_filter(readings: Readings, parameters: Floats, out: Filtered, totals: Fl
     means, roots, errors, sources = out.means, out.roots, out.errors, out.sources
     n, p, k = means.shape[1], values.shape[1], inputs.shape[1]
     mean, finite = np.empty(p + n), np.empty((2, p))
-    links, carries = out.links, len(out.links) > 0
+    rows, links, noises, carries = step.rows, out.links, out.noises, len(out.links) > 0
     for s in range(len(bounds) - 1):
         total, unseen, q, constant, is_settled = 0.0, readings.is_flat.sum(), 0, 0.0, False
         for t in range(bounds[s], bounds[s + 1]):
@@ -141,8 +141,11 @@ def run_filter(readings: Readings, parameters: Floats, out: Filtered, totals: Fl
             else:
                 sources[t], q = t, _factorise(readings, model, out, t, is_first, carries, step)
                 if carries:
-                    residual = step.rows[q + n : q + 2 * n]
-                    np.dot(residual, residual.T, out.noises[t])
+                    if n > _SMALL:
+                        residual = rows[q + n : q + 2 * n]
+                        np.dot(residual, residual.T, noises[t])
+                    else:
+                        _small_square(rows, q + n, noises, t)
                     for i in range(n):
                         for j in range(q + n):
                             links[t, i, j] = factor[q + n + i, j]
@@ -199,14 +202,8 @@ def run_smoother(readings: Readings, out: Filtered, lagged: Floats) -> None:
     means, errors, sources, covariances = out.means, out.errors, out.sources, out.roots
     n, bounds, links, noises = means.shape[1], readings.bounds, out.links, out.noises
     a, work, q = np.empty((2, n)), np.empty((6, n, n)), 0
-    root, back, spread, before, half, covariance = (
-        work[0],
-        work[1],
-        work[2],
-        work[3],
-        work[4],
-        work[5],
-    )
+    root, back, spread = work[0], work[1], work[2]
+    before, half, covariance = work[3], work[4], work[5]
     for s in range(len(bounds) - 1):
         source, is_settled = -1, False
         for i in range(n):
@@ -294,6 +291,17 @@ def _new_step(readings: Readings) -> _Step:
         np.zeros(n + p, np.bool_),
         np.zeros((4, size)),
     )
+
+
+@leaf_kernel
+def _small_square(rows: Floats, first: int, squares: Floats, t: int) -> None:
+    """squares[t] = R R', with R the rows from `first` on."""
+    for i in range(squares.shape[1]):
+        for j in range(i + 1):
+            own = 0.0
+            for m in range(rows.shape[1]):
+                own += rows[first + i, m] * rows[first + j, m]
+            squares[t, i, j] = squares[t, j, i] = own
 
 
 @leaf_kernel
