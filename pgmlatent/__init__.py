@@ -20,6 +20,9 @@ from pgmlatent.graph import Graph
 from pgmlatent.io.fits import load
 from pgmlatent.io.networks import read_graph, read_network, write_network
 from pgmlatent.io.tables import read_table
+from pgmlatent.mixtures.factors.form import FactorPrior
+from pgmlatent.mixtures.factors.model import FactorAnalysis
+from pgmlatent.mixtures.normal.model import DirichletProcessMixture, GaussianMixture
 from pgmlatent.sequences.cameras.localization import Localization, localize_and_track
 from pgmlatent.sequences.cameras.simulation import simulate_sightings
 from pgmlatent.sequences.linear.model import StateSpaceModel
@@ -28,6 +31,8 @@ from pgmlatent.sequences.priors import NormalWishartPrior, StateSpacePrior
 from pgmlatent.structure.enumeration import bipartite_structures
 from pgmlatent.structure.learning import learn_structure
 from pgmlatent.structure.result import StructureFit
+from pgmlatent.undirected.conditional.model import ConditionalRandomField
+from pgmlatent.undirected.markov.model import MarkovNetwork
 
 if TYPE_CHECKING:
     from pgmlatent.backend.causes_step import IndianBuffetStep
@@ -40,12 +45,17 @@ __all__ = [
     "CausesPrior",
     "CausesSummary",
     "Comparison",
+    "ConditionalRandomField",
     "DataError",
+    "DirichletProcessMixture",
     "DiscreteNetwork",
     "Evidence",
+    "FactorAnalysis",
+    "FactorPrior",
     "Fit",
     "GInverseWishart",
     "GInverseWishartStep",
+    "GaussianMixture",
     "GaussianNetwork",
     "GaussianPrior",
     "Graph",
@@ -54,6 +64,7 @@ __all__ = [
     "IndianBuffetStep",
     "LimitError",
     "Localization",
+    "MarkovNetwork",
     "ModelWarning",
     "NormalWishartPrior",
     "SpecError",

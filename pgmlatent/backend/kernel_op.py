@@ -20,7 +20,7 @@ from pgmlatent.core import compiled
 class KernelLikelihood(Op):
     """From flat parameters and the data's arrays to the log-likelihood and its statistics."""
 
-    __props__ = ()
+    __props__: tuple[str, ...] = ()
     kernel_module: ModuleType
 
     @staticmethod

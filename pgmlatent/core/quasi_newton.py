@@ -1,6 +1,7 @@
 """Climbing by BFGS, for objectives that have an exact gradient and no closed M-step."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from pgmlatent.core.parallel import checkpoint
 _FIRST_STEP = 0.2
 _SUFFICIENT, _STILL_STEEP = 1e-4, 0.9
 _MOST_TRIALS = 25
+_MEMORY, _IDLE_STEPS = 10, 4
 _ROUNDING, _NUDGE = 1e-13, 1e-6
 
 
@@ -97,3 +99,40 @@ class Smooth:
                 break
             length = 4 * low if math.isinf(high) else low + (high - low) / 3
         return best
+
+
+@dataclass(frozen=True)
+class Limited(Smooth):
+    """L-BFGS, for many parameters, in coordinates where each has a curvature of about one."""
+
+    def climb(self, start: Floats, *, max_iter: int, tol: float) -> Ascent:
+        """Go on until several steps in a row gain less than `tol`."""
+        point, (value, slope) = start, self.at(start)
+        if not (math.isfinite(value) and np.isfinite(slope).all()):
+            return Ascent(start, -math.inf, np.empty(0), converged=False)
+        history: list[float] = []
+        memory, idle = deque[tuple[Floats, Floats, float]](maxlen=_MEMORY), 0
+        while len(history) < max_iter and not (tol and idle >= _IDLE_STEPS):
+            step = _remembered(memory, slope) if memory else _FIRST_STEP * slope
+            found = self._search(point, value, slope, step, history, max_iter)
+            idle = idle + 1 if found[1] - value < max(tol, _ROUNDING * abs(value)) else 0
+            move, change = found[0] - point, slope - found[2]
+            point, value, slope = found
+            if (bend := float(move @ change)) > 0:
+                memory.append((move, change, bend))
+            else:
+                memory.clear()
+        return Ascent(point, value, np.array(history), bool(tol) and idle >= _IDLE_STEPS)
+
+
+def _remembered(memory: deque[tuple[Floats, Floats, float]], slope: Floats) -> Floats:
+    """The slope times the inverse curvature that these moves, changes and bends imply."""
+    step, shares = slope.copy(), []
+    for move, change, bend in reversed(memory):
+        shares.append(move @ step / bend)
+        step -= shares[-1] * change
+    _, change, bend = memory[-1]
+    step *= bend / (change @ change)
+    for move, change, bend in memory:
+        step += (shares.pop() - change @ step / bend) * move
+    return step

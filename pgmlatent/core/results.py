@@ -18,18 +18,20 @@ if TYPE_CHECKING:
 
 
 class FittedModel(Protocol):
-    """What a family provides, so that its fits can be drawn, sampled and saved."""
+    """What a family provides, so that its fits can be drawn and saved."""
 
     def _plot_parameters(self) -> "Figure": ...
-
-    def _draw_variational(
-        self, parameters: pd.DataFrame, draws: int, rng: np.random.Generator
-    ) -> "xr.DataTree": ...
 
     def _to_record(self) -> tuple[dict[str, Any], dict[str, Floats]]: ...
 
     @classmethod
     def _from_record(cls, settings: dict[str, Any], arrays: dict[str, Floats]) -> Self: ...
+
+
+class ApproximatedModel(FittedModel, Protocol):
+    def _draw_variational(
+        self, parameters: pd.DataFrame, draws: int, rng: np.random.Generator
+    ) -> "xr.DataTree": ...
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -106,7 +108,7 @@ class Fit[M: FittedModel](Optimised[M]):
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class VariationalFit[M: FittedModel](Optimised[M]):
+class VariationalFit[M: ApproximatedModel](Optimised[M]):
     """An approximate posterior, and `bound`, a lower bound on the log evidence.
 
     `model` holds the posterior mean, and `log_likelihood` is that model's.

@@ -9,24 +9,19 @@ from pgmlatent.discrete.engine import Engine
 from pgmlatent.discrete.propagation import FIRST_INPUT, LOG_MAX, LOG_SUM, Circuit
 
 
-class Completer:
-    """Completes the rows of an engine that was built with `completing`."""
+class Tracer:
+    """For a circuit of one stage. `meanings` (entries, 2) has the node and the state of each of
+    the first entries of the tables, among which every node has a table."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine, layout = engine, engine.cases.layout
-        self._meanings = np.empty((layout.n_entries, 2), dtype=np.int64)
-        for node, span in layout.spans.items():
-            self._meanings[span, 0] = layout.index[node]
-            self._meanings[span, 1] = np.arange(span.stop - span.start) % len(layout.states[node])
-        self._rows = np.argsort(engine.pattern_of_row, kind="stable")
-        self._row_bounds = np.concatenate([[0], np.bincount(engine.pattern_of_row).cumsum()])
-        self._product_bounds = product_bounds(engine.circuit)
+    def __init__(self, circuit: Circuit, pattern_of_row: Integers, meanings: Integers) -> None:
+        self._circuit, self._meanings = circuit, meanings
+        self._rows = np.argsort(pattern_of_row, kind="stable")
+        self._row_bounds = np.concatenate([[0], np.bincount(pattern_of_row).cumsum()])
+        self._product_bounds = product_bounds(circuit)
 
-    def complete(self, tables: Floats, rng: np.random.Generator | None) -> Integers:
-        """Codes (nodes, rows) for every node in the engine; the most probable if `rng` is None."""
-        circuit, codes = self.engine.circuit, self.engine.cases.codes.copy()
-        self.engine.require_possible(tables)
-        mode = LOG_MAX if rng is None else LOG_SUM
+    def fill(self, tables: Floats, codes: Integers, rng: np.random.Generator | None) -> Integers:
+        """Write into `codes` (nodes, rows) a draw, or the most probable if `rng` is None."""
+        circuit, mode = self._circuit, LOG_MAX if rng is None else LOG_SUM
         rng = rng or np.random.default_rng(0)
         values, slots = propagation.scratch(circuit)
         propagation.load_tables(circuit, np.array(tables), values, mode)
@@ -37,6 +32,23 @@ class Completer:
                 *(self._rows, self._row_bounds[first : first + n + 1], self._meanings, codes),
             )
         return codes
+
+
+class Completer(Tracer):
+    """Completes the rows of an engine that was built with `completing`."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine, layout = engine, engine.cases.layout
+        meanings = np.empty((layout.n_entries, 2), dtype=np.int64)
+        for node, span in layout.spans.items():
+            meanings[span, 0] = layout.index[node]
+            meanings[span, 1] = np.arange(span.stop - span.start) % len(layout.states[node])
+        super().__init__(engine.circuit, engine.pattern_of_row, meanings)
+
+    def complete(self, tables: Floats, rng: np.random.Generator | None) -> Integers:
+        """Codes (nodes, rows) for every node in the engine."""
+        self.engine.require_possible(tables)
+        return self.fill(tables, self.engine.cases.codes.copy(), rng)
 
 
 def product_bounds(circuit: Circuit) -> Integers:

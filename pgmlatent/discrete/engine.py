@@ -36,19 +36,8 @@ class Engine:
         completing: Collection[str] | None = None,
     ) -> None:
         self.cases, layout = cases, cases.layout
-        graph, index = layout.structure, layout.index
-        self.nodes = ancestors(graph, [*cases.observed, *joint, *(completing or ())])
-        shared = {parent for node in self.nodes for parent in graph.parents(node)}.union(joint)
-        factors = [
-            Factor(
-                tuple(index[member] for member in layout.family(node)),
-                span.start,
-                is_leaf=completing is None and node not in shared,
-            )
-            for node, span in layout.spans.items()
-            if node in self.nodes
-        ]
-        self.n_entries = layout.n_entries
+        index = layout.index
+        factors, self.n_entries = self._factors(joint, completing)
         if joint:
             size = math.prod(len(layout.states[node]) for node in joint)
             if size > max_tree_size:
@@ -78,27 +67,47 @@ class Engine:
             seconds,
         )
 
+    def _factors(
+        self, joint: Sequence[str], completing: Collection[str] | None
+    ) -> tuple[list[Factor], int]:
+        """Those that are needed, and the size of all the tables."""
+        layout, graph = self.cases.layout, self.cases.layout.structure
+        nodes = ancestors(graph, [*self.cases.observed, *joint, *(completing or ())])
+        shared = {parent for node in nodes for parent in graph.parents(node)}.union(joint)
+        factors = [
+            Factor(
+                tuple(layout.index[member] for member in layout.family(node)),
+                span.start,
+                is_leaf=completing is None and node not in shared,
+            )
+            for node, span in layout.spans.items()
+            if node in nodes
+        ]
+        return factors, layout.n_entries
+
     def expected_counts(self, tables: Floats) -> tuple[float, Floats]:
         """The weighted log-likelihood, and its gradient in the log tables."""
         counts = np.empty(self.n_entries)
         return self.likelihood(np.array(tables), counts), counts
 
     def row_log_likelihoods(self, tables: Floats) -> Floats:
-        circuit = self.circuit
-        values, slots = propagation.scratch(circuit)
-        for mode in (propagation.LINEAR, propagation.LOG_SUM):
-            propagation.load_tables(circuit, np.array(tables), values, mode)
-            parts = range(len(circuit.parts) - 1)
-            totals = (
-                propagation.run_part(circuit, i, values, slots, mode, False, None) for i in parts
-            )
-            if not any(map(math.isnan, totals)):
-                break
-        return values[0, circuit.stages[-1, 7] :][self.pattern_of_row]
+        return pattern_logs(self.circuit, tables)[self.pattern_of_row]
 
     def require_possible(self, tables: Floats) -> None:
         if message := impossible_rows(self.cases, self.row_log_likelihoods(tables)):
             raise DataError(message)
+
+
+def pattern_logs(circuit: propagation.Circuit, tables: Floats) -> Floats:
+    """The log of the sum of products, for each distinct row."""
+    values, slots = propagation.scratch(circuit)
+    for mode in (propagation.LINEAR, propagation.LOG_SUM):
+        propagation.load_tables(circuit, np.array(tables), values, mode)
+        parts = range(len(circuit.parts) - 1)
+        totals = (propagation.run_part(circuit, i, values, slots, mode, False, None) for i in parts)
+        if not any(map(math.isnan, totals)):
+            break
+    return values[0, circuit.stages[-1, 7] :]
 
 
 def impossible_rows(cases: Cases, log_likelihoods: Floats) -> str:
@@ -115,5 +124,10 @@ def impossible_rows(cases: Cases, log_likelihoods: Floats) -> str:
     others = f", and to {len(rows) - 1:,} more" if len(rows) > 1 else ""
     return (
         f"The tables give probability zero to {cases.row_name(rows[0])} ({listed(cells)}){others}. "
-        'Check those values, or fit with estimate="map" and a concentration above 1.'
+        "Check those values"
+        + (
+            "."
+            if layout.structure.undirected
+            else ', or fit with estimate="map" and a concentration above 1.'
+        )
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.restarts import Optimum, Search
-from pgmlatent.core.results import Fit, FittedModel, VariationalFit
+from pgmlatent.core.results import ApproximatedModel, Fit, FittedModel, VariationalFit
 from pgmlatent.discrete import diagnostics
 from pgmlatent.discrete.layout import Layout
 from pgmlatent.discrete.learning import Learner
@@ -34,7 +34,7 @@ def fit[M: FittedModel](
     return result, doubts
 
 
-def fit_variational[M: FittedModel](
+def fit_variational[M: ApproximatedModel](
     model_with: Callable[[Layout, Floats], M],
     learner: Learner,
     search: Search,

@@ -18,6 +18,7 @@ from pgmlatent.core.results import Fit, VariationalFit
 from pgmlatent.core.states import state_code
 from pgmlatent.core.traces import as_tree, wanted_groups
 from pgmlatent.discrete import fitting, specs, traces
+from pgmlatent.discrete.answers import Answering
 from pgmlatent.discrete.cases import encode
 from pgmlatent.discrete.dirichlet import Concentration, draw_log_tables
 from pgmlatent.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
 type Start = DiscreteNetwork | Fit[DiscreteNetwork] | VariationalFit[DiscreteNetwork] | None
 
 
-class DiscreteNetwork:
+class DiscreteNetwork(Answering):
     """A Bayesian network of discrete nodes, any of which may be hidden or partly missing.
 
     Every row of every table has a Dirichlet prior. `concentration` is one number, or maps nodes
@@ -245,54 +246,6 @@ class DiscreteNetwork:
         `random_seed`, `cores` and `progressbar`.
         """
         return estimate(self._scorer(data, weights, Settings.of(options)), method)
-
-    def log_likelihood(self, data: pd.DataFrame, *, posterior: Any = None) -> pd.Series:
-        """log p(row), given any covariates. A row with no values has 0."""
-        return self._predictor(posterior).log_likelihood(data)
-
-    def predict(self, data: pd.DataFrame, node: str, *, posterior: Any = None) -> pd.DataFrame:
-        """The probability of each of the node's states, given each row's other cells."""
-        return self._predictor(posterior).predict(data, node)
-
-    def query(
-        self,
-        nodes: str | Iterable[str],
-        given: Mapping[str, Any] | None = None,
-        *,
-        posterior: Any = None,
-    ) -> "xr.DataArray":
-        """The joint distribution of `nodes`, given the states of some others."""
-        return self._predictor(posterior).query(known_nodes(self._graph, nodes), given or {})
-
-    def expected_counts(
-        self,
-        data: pd.DataFrame,
-        nodes: str | Iterable[str],
-        *,
-        weights: str | None = None,
-        posterior: Any = None,
-    ) -> "xr.DataArray":
-        """The expected number of cases with each combination of these nodes' states."""
-        names = known_nodes(self._graph, nodes)
-        return self._predictor(posterior).expected_counts(data, names, weights)
-
-    def impute(
-        self,
-        data: pd.DataFrame,
-        draws: int | None = None,
-        *,
-        latent: bool = False,
-        posterior: Any = None,
-        random_seed: RandomSeed = None,
-    ) -> pd.DataFrame:
-        """A copy of `data` with the blanks in the model's columns filled in.
-
-        Each row gets its most probable completion, jointly with the hidden nodes, whose columns
-        `latent=True` adds. With `draws`, that many random completions are stacked under an outer
-        index level named "draw".
-        """
-        count = None if draws is None else whole_number("draws", draws)
-        return self._predictor(posterior).impute(data, count, latent, generator(random_seed))
 
     def simulate(
         self,

@@ -35,7 +35,7 @@ class Predictor:
 
     def log_likelihood(self, data: pd.DataFrame) -> pd.Series:
         cases = self._encode(data)
-        engine, total = Engine(cases, self.max_tree_size), np.full(len(data), -np.inf)
+        engine, total = self._engine(cases), np.full(len(data), -np.inf)
         for tables in self.draws:
             total = np.logaddexp(total, engine.row_log_likelihoods(tables))
         total -= np.log(len(self.draws))
@@ -51,7 +51,7 @@ class Predictor:
         cases, states = self._encode(data, ignore=node), layout.states[node]
         copies = cases.select(np.tile(np.arange(len(data)), len(states)))
         copies.codes[layout.index[node]] = np.repeat(np.arange(len(states)), len(data))
-        engine, total = Engine(copies, self.max_tree_size), np.zeros((len(states), len(data)))
+        engine, total = self._engine(copies), np.zeros((len(states), len(data)))
         for tables in self.draws:
             joint = engine.row_log_likelihoods(tables).reshape(total.shape)
             if message := impossible_rows(cases, peak := joint.max(axis=0)):
@@ -93,7 +93,7 @@ class Predictor:
         layout, cases = self.layout, self._encode(data)
         hidden = layout.structure.latent
         wanted = [node for node in layout.scored if latent or node not in hidden]
-        completer = Completer(Engine(cases, self.max_tree_size, completing=wanted))
+        completer = Completer(self._engine(cases, completing=wanted))
         if draws is None:
             codes = self._most_probable(completer, wanted)
         else:
@@ -116,12 +116,20 @@ class Predictor:
         layout, graph = self.layout, self.layout.structure
         covariates = simulation_inputs(graph.covariates, covariates, n)
         codes = encode(graph, covariates, known=layout.states, ignore=layout.scored).codes
-        draw_codes(layout, self.draws, rng.integers(len(self.draws), size=n), codes, rng)
+        self._simulate_into(codes, rng.integers(len(self.draws), size=n), rng)
         columns = {
             node: pd.Categorical.from_codes(codes[position], layout.states[node])
             for node, position in layout.index.items()
         }
         return pd.DataFrame(columns, covariates.index)
+
+    def _engine(self, cases: Cases, **options: Any) -> Engine:
+        return Engine(cases, self.max_tree_size, **options)
+
+    def _simulate_into(
+        self, codes: Integers, draw_of_row: Integers, rng: np.random.Generator
+    ) -> None:
+        draw_codes(self.layout, self.draws, draw_of_row, codes, rng)
 
     def _encode(self, data: pd.DataFrame, weights: str | None = None, ignore: str = "") -> Cases:
         layout = self.layout
@@ -131,7 +139,7 @@ class Predictor:
     def _joint_counts(self, cases: Cases, nodes: tuple[str, ...]) -> Floats:
         if not nodes or len(set(nodes)) < len(nodes):
             raise SpecError(f"Name one or more nodes, each once; got {list(nodes)}.")
-        engine, start = Engine(cases, self.max_tree_size, joint=nodes), self.layout.n_entries
+        engine, start = self._engine(cases, joint=nodes), self.draws.shape[1]
         extended = np.ones(engine.n_entries)
         result = np.empty((len(self.draws), engine.n_entries - start))
         for counts, extended[:start] in zip(result, self.draws, strict=True):

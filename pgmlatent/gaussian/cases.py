@@ -66,21 +66,25 @@ class Cases:
         return (standard.T * self.weights) @ standard / self.weights.sum()
 
     def patterns(self, origin: Floats) -> Patterns:
-        """A pattern never has more rows than columns, however many cases it stands for."""
-        order, bounds = grouped(is_blank := self.is_blank)
-        cells = np.nan_to_num((self.values - origin)[order, self.structure.n_latent :])
-        cells *= np.sqrt(self.weights[order, None])
-        width, sizes = cells.shape[1], np.diff(bounds)
-        for start, end in pairwise(bounds):
-            if end - start > width:
-                cells[start : start + width] = np.linalg.qr(cells[start:end], mode="r")
-        is_kept = np.arange(len(cells)) - np.repeat(bounds[:-1], sizes) < width
-        return Patterns(
-            rows=np.ascontiguousarray(cells[is_kept]),
-            bounds=np.append(0, np.minimum(sizes, width).cumsum()),
-            counts=np.add.reduceat(self.weights[order], bounds[:-1]),
-            is_blank=np.ascontiguousarray(is_blank[order[bounds[:-1]]]),
-        )
+        cells = (self.values - origin)[:, self.structure.n_latent :]
+        return compressed(cells, self.is_blank, self.weights)
+
+
+def compressed(values: Floats, is_blank: Flags, weights: Floats) -> Patterns:
+    """A pattern never has more rows than columns, however many cases it stands for."""
+    order, bounds = grouped(is_blank)
+    cells = np.nan_to_num(values[order]) * np.sqrt(weights[order, None])
+    width, sizes = cells.shape[1], np.diff(bounds)
+    for start, end in pairwise(bounds):
+        if end - start > width:
+            cells[start : start + width] = np.linalg.qr(cells[start:end], mode="r")
+    is_kept = np.arange(len(cells)) - np.repeat(bounds[:-1], sizes) < width
+    return Patterns(
+        rows=np.ascontiguousarray(cells[is_kept]),
+        bounds=np.append(0, np.minimum(sizes, width).cumsum()),
+        counts=np.add.reduceat(weights[order], bounds[:-1]),
+        is_blank=np.ascontiguousarray(is_blank[order[bounds[:-1]]]),
+    )
 
 
 def encode(

@@ -18,9 +18,13 @@ from pgmlatent.discrete.network import DiscreteNetwork
 from pgmlatent.gaussian.fitting import GaussianFit
 from pgmlatent.gaussian.network import GaussianNetwork
 from pgmlatent.io.text import FilePath, read_bytes, replacing
+from pgmlatent.mixtures.factors.model import FactorAnalysis
+from pgmlatent.mixtures.normal.model import DirichletProcessMixture, GaussianMixture
 from pgmlatent.sequences.linear.model import StateSpaceModel
 from pgmlatent.sequences.markov.model import HiddenMarkovModel
 from pgmlatent.structure.result import GaussianStructureFit, StructureFit
+from pgmlatent.undirected.conditional.model import ConditionalRandomField
+from pgmlatent.undirected.markov.model import MarkovNetwork
 
 FORMAT_VERSION = 1
 
@@ -36,6 +40,11 @@ _MODELS: dict[str, Any] = {
     "GaussianNetwork": GaussianNetwork,
     "HiddenMarkovModel": HiddenMarkovModel,
     "StateSpaceModel": StateSpaceModel,
+    "GaussianMixture": GaussianMixture,
+    "DirichletProcessMixture": DirichletProcessMixture,
+    "FactorAnalysis": FactorAnalysis,
+    "MarkovNetwork": MarkovNetwork,
+    "ConditionalRandomField": ConditionalRandomField,
 }
 
 

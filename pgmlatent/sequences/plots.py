@@ -1,6 +1,5 @@
-"""Pictures of sequence models: their matrices, and their states and forecasts with bands."""
+"""Pictures of sequence models: their states and forecasts with bands."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
@@ -10,39 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pgmlatent.core.errors import SpecError, suggestion
-from pgmlatent.sequences.series import Series
+from pgmlatent.verbs.series import Series
 
 if TYPE_CHECKING:
     import xarray as xr
 
-_MOST_PANELS, _MOST_WRITTEN, _ACROSS = 12, 10, 3
+_MOST_PANELS = 6
 _NORMAL_95 = 1.96
-
-
-def plot_matrices(matrices: Mapping[str, pd.DataFrame]) -> Figure:
-    """A heat map of each, with its numbers if they are few."""
-    shown = list(matrices.items())[:_MOST_PANELS]
-    across, down = min(len(shown), _ACROSS), -(-len(shown) // _ACROSS)
-    figure, axes = plt.subplots(
-        down, across, figsize=(3.6 * across, 3 * down), layout="constrained", squeeze=False
-    )
-    for ax in axes.flat[len(shown) :]:
-        ax.remove()
-    for ax, (name, matrix) in zip(axes.flat, shown, strict=False):
-        reach = abs(values := matrix.to_numpy()).max() or 1
-        image = ax.imshow(values, cmap="RdBu", vmin=-1.6 * reach, vmax=1.6 * reach, aspect="auto")
-        ax.set_title(name, parse_math=False)
-        for axis, labels in ((ax.yaxis, matrix.index), (ax.xaxis, matrix.columns)):
-            every = -(-len(labels) // (2 * _MOST_WRITTEN))
-            axis.set_ticks(range(0, len(labels), every), labels[::every].map(str), parse_math=False)
-            axis.set_label_text(str(labels.name or "").replace("_", " "), parse_math=False)
-        if max(values.shape) > _MOST_WRITTEN:
-            figure.colorbar(image)
-            continue
-        for (row, column), value in np.ndenumerate(values):
-            text = f"{value:.2f}" if 0.05 < reach < 100 else f"{value:.3g}"
-            ax.text(column, row, text, ha="center", va="center", size=min(10, 50 / values.shape[1]))
-    return figure
 
 
 def plot_result(result: "xr.Dataset", series: Series | None, sequence: Any) -> Figure:
@@ -62,8 +35,8 @@ def plot_result(result: "xr.Dataset", series: Series | None, sequence: Any) -> F
         result = result.isel(time=result["sequence"].values == sequence)
         rows = rows if series is None else series.restored(series.names[series.owners] == sequence)
     forecast = list(result["column"].values) if "lower" in result else []
-    columns = (list(series.columns) if series else forecast)[: _MOST_PANELS // 2]
-    states = list(result["state"].values)[: _MOST_PANELS // 2] if "state_mean" in result else [None]
+    columns = (list(series.columns) if series else forecast)[:_MOST_PANELS]
+    states = list(result["state"].values)[:_MOST_PANELS] if "state_mean" in result else [None]
     n, times = len(columns) + len(states), _drawable(result.indexes["time"])
     figure, axes = plt.subplots(
         n, figsize=(8, 0.8 + 1.7 * n), sharex=True, layout="constrained", squeeze=False

@@ -1,16 +1,9 @@
 """The priors that users give sequence models. None is a default that is scaled to the data."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from pgmlatent.core.arrays import Floats
-from pgmlatent.core.errors import SpecError
-from pgmlatent.core.options import positive_number
-
-NOISE_SHARE = 0.05
-"""A default Wishart scale, as a share of the data's variance."""
+from pgmlatent.verbs.priors import freeze
 
 
 @dataclass(frozen=True)
@@ -31,7 +24,7 @@ class NormalWishartPrior:
     mean_weight: float = 0.02
 
     def __post_init__(self) -> None:
-        _freeze(self, scalars=("delta", "mean_weight"), signed=("mean",))
+        freeze(self, scalars=("delta", "mean_weight"), signed=("mean",))
 
 
 @dataclass(frozen=True)
@@ -58,30 +51,4 @@ class StateSpacePrior:
     delta: float = 2.0
 
     def __post_init__(self) -> None:
-        _freeze(self, scalars=("delta",))
-
-
-def resolved(prior: Any, name: str, default: Floats) -> Floats:
-    """The values that a prior gives this field, in the shape of its default."""
-    if (given := getattr(prior, name)) is None:
-        return default
-    if np.shape(given) not in ((), default.shape):
-        raise SpecError(
-            f"The prior's {name} has shape {np.shape(given)}. Give one number, or {default.shape}."
-        )
-    return np.full(default.shape, given)
-
-
-def _freeze(prior: Any, scalars: tuple[str, ...], signed: tuple[str, ...] = ()) -> None:
-    def frozen(name: str, value: Any) -> Any:
-        if hasattr(value, "keys"):
-            raise SpecError(f"The prior's {name} is read by position. Give a number or a list.")
-        if name not in scalars and np.iterable(value) and not isinstance(value, str):
-            return tuple(frozen(name, own) for own in value)
-        if name in signed and isinstance(value, int | float | np.number) and np.isfinite(value):
-            return float(value)
-        return positive_number(f"The prior's {name}", value)
-
-    for name in (field.name for field in fields(prior)):
-        if name in scalars or getattr(prior, name) is not None:
-            object.__setattr__(prior, name, frozen(name, getattr(prior, name)))
+        freeze(self, scalars=("delta",))

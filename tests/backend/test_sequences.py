@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pgmlatent as pgl
-from pgmlatent.backend import running, sequences
+from pgmlatent.backend import learners, running
 from tests.checks import assert_gradient
 from tests.sequences.oracles import random_chain, with_blanks
 from tests.sequences.test_linear_learning import planted
@@ -36,7 +36,7 @@ def test_the_model_has_the_likelihood_and_the_names_of_a_trace(name):
             3, var_names=[v.name for v in own.unobserved_RVs], random_seed=0
         )["prior"]
         potential = own.compile_fn(own.potentials[0], inputs=own.free_RVs, point_fn=False)
-    builder = sequences._builder(learner)
+    builder = learners._builder(learner)
     draws = {v.name: prior[v.name].values for v in own.free_RVs}
     flats = builder.flats(draws, (1, 3))
     for variable, (dims, values) in learner.form.variables(flats).items():

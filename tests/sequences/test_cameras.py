@@ -87,7 +87,7 @@ def test_one_camera_is_a_kalman_smoother():
 
 
 def test_noise_and_acceleration_are_estimated():
-    """Over 30 such walks the two estimates have standard errors of 1.5% and 3%."""
+    """Over 30 such walks the two estimates have standard errors of 1.3% and 3%."""
     walk = pgl.StateSpaceModel(
         transition=np.kron([[1, 1], [0, 1]], np.eye(2)),
         transition_cov=0.1**2 * np.kron([[1 / 3, 1 / 2], [1 / 2, 1]], np.eye(2)),

@@ -7,7 +7,6 @@ from scipy.stats import invgamma, invwishart, norm
 
 import pgmlatent as pgl
 from pgmlatent.evidence.hamiltonian import Hamiltonian
-from pgmlatent.sequences.linear import chart
 from pgmlatent.sequences.linear.maximum import Surface
 from tests.checks import assert_gradient, assert_within, largest_z
 from tests.sequences.oracles import Dense, random_matrices, with_blanks
@@ -147,8 +146,8 @@ def test_both_charts_have_the_right_gradient(options):
     point = rng.normal(0, 0.4, density.size)
     gradient = density.evaluate(point[None], 0.6).gradient[0]
     assert_gradient(lambda own: density.evaluate(own[None]).tempered(0.6)[0], point, gradient)
-    flat = chart.flats(learner.chart, point)
-    assert_allclose(chart.point_of(learner.chart, learner.unknowns, flat), point, atol=1e-4)
+    flat = learner.flats(point)
+    assert_allclose(learner.point_of(flat), point, atol=1e-4)
     point = surface.point(flat)
     assert_gradient(lambda own: surface.at(own)[0], point, surface.at(point)[1])
 
@@ -218,7 +217,7 @@ def test_hmc_leaves_the_joint_distribution_unchanged():
     is_blank = np.isnan(values)
     sampler = Hamiltonian(density, 0.3 * np.eye(density.size), 0, 0.9, is_alone=True)
     for point in density.draw_prior(rng, 3000):
-        cells = learner.form.simulated(chart.flats(learner.chart, point), learner.series, rng)
+        cells = learner.form.simulated(learner.flats(point), learner.series, rng)
         values[...] = np.where(is_blank, np.nan, np.column_stack([cells["y0"], cells["y1"]]))
         both = np.array([point, sampler.move(point, rng)])
         changes.append(

@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 from hmmlearn import hmm as hmmlearn
 from numpy.testing import assert_allclose
-from scipy.special import gammaln, logsumexp, multigammaln
+from scipy.special import logsumexp
 
 import pgmlatent as pgl
 from pgmlatent.sequences.markov import gibbs
 from tests.checks import assert_gradient, assert_within, largest_z
+from tests.conjugate import log_dirichlet, log_normal_wishart
 from tests.sequences.oracles import random_chain, with_blanks
 
 STICKY = {"initial": [0.5, 0.3, 0.2], "transition": 0.85 * np.eye(3) + 0.05, "sequence": "id"}
@@ -31,25 +32,6 @@ def planted(emission, seed=0, n=150, share=0.2):
     truth = pgl.HiddenMarkovModel(emission=emission, **STICKY, **PLANTED[emission])
     data = truth.simulate(n, sequences=6, random_seed=seed).drop(columns="state")
     return truth, with_blanks(data, share, np.random.default_rng(seed)).assign(id=data["id"])
-
-
-def log_dirichlet(counts, alpha=1.0):
-    alpha = np.broadcast_to(alpha, counts.shape)
-    rows = gammaln(alpha.sum(-1)) - gammaln((alpha + counts).sum(-1))
-    return rows.sum() + (gammaln(alpha + counts) - gammaln(alpha)).sum()
-
-
-def log_normal_wishart(rows, prior, columns):
-    """The evidence of complete rows under one normal."""
-    (n, d), first = rows.shape, prior.delta + rows.shape[1] - 1
-    if not n:
-        return 0.0
-    scale, gap = np.diag(np.array(prior.scale)[columns]), rows.mean(0) - prior.mean
-    weight, centred = prior.mean_weight + n, rows - rows.mean(0)
-    total = scale + centred.T @ centred + prior.mean_weight * n / weight * np.outer(gap, gap)
-    gammas = multigammaln((first + n) / 2, d) - multigammaln(first / 2, d)
-    dets = first * np.linalg.slogdet(scale)[1] - (first + n) * np.linalg.slogdet(total)[1]
-    return gammas + (dets + d * np.log(prior.mean_weight / weight) - n * d * np.log(np.pi)) / 2
 
 
 def exact_evidence(data, k, emitted, stickiness=0.0):

@@ -12,12 +12,12 @@ from pgmlatent.core.errors import SpecError, listed, suggestion, warn
 from pgmlatent.core.options import positive_number
 from pgmlatent.core.report import Report, Reported
 from pgmlatent.core.states import find_states, label
-from pgmlatent.sequences.arrays import as_array
 from pgmlatent.sequences.cameras import motion
 from pgmlatent.sequences.cameras.batch import Batch
 from pgmlatent.sequences.cameras.estimate import Estimate
 from pgmlatent.sequences.cameras.filtering import run_filter
 from pgmlatent.sequences.cameras.sightings import Sightings
+from pgmlatent.verbs.arrays import as_array
 
 if TYPE_CHECKING:
     import xarray as xr

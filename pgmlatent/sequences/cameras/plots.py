@@ -9,13 +9,12 @@ from matplotlib.figure import Figure
 from pgmlatent.core.arrays import Floats
 from pgmlatent.sequences.cameras.estimate import inverse_pose
 from pgmlatent.sequences.cameras.motion import rotations
-from pgmlatent.sequences.moments import root_of
+from pgmlatent.verbs.moments import RADIUS_95, ellipse
 
 if TYPE_CHECKING:
     from pgmlatent.sequences.cameras.localization import Localization
     from pgmlatent.sequences.cameras.simulation import Scene
 
-_RADIUS_95 = np.sqrt(-2 * np.log(0.05))
 _ELLIPSES_ON_THE_PATH = 40
 _ZOOMS, _VISIBLE = (1, 2, 5, 10, 20, 50, 100), 0.015
 
@@ -39,7 +38,7 @@ def plot_map(result: "Localization", truth: "Scene | None") -> Figure:
     ax.plot(*path.T, color="C0", linewidth=1.2, label="path")
     ax.plot(*poses[:, :2].T, ".", color="C3", markersize=3, label="cameras")
     extent = np.ptp(np.vstack([poses[:, :2], path]), axis=0).max()
-    widest = _RADIUS_95 * result.path[["x_sd", "y_sd"]].median().max()
+    widest = RADIUS_95 * result.path[["x_sd", "y_sd"]].median().max()
     zoom = next((own for own in _ZOOMS if own * widest > _VISIBLE * extent), _ZOOMS[-1])
     every = -(-len(path) // _ELLIPSES_ON_THE_PATH)
     for centres, covariances, colour in (
@@ -65,5 +64,4 @@ def plot_map(result: "Localization", truth: "Scene | None") -> Figure:
 
 
 def _ellipses(centres: Floats, covariances: Floats) -> Floats:
-    circle = _RADIUS_95 * rotations(np.linspace(0, 2 * np.pi, 60))[..., 0]
-    return centres[:, None] + circle @ root_of(covariances.clip(np.where(np.eye(2), 0, -np.inf))).mT
+    return ellipse(centres, covariances.clip(np.where(np.eye(2), 0, -np.inf))).mT

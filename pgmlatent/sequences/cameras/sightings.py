@@ -12,7 +12,7 @@ from pgmlatent.core.columns import Columns, plain
 from pgmlatent.core.errors import DataError, LimitError
 from pgmlatent.core.measurements import numbers
 from pgmlatent.core.options import positive_number
-from pgmlatent.sequences.clock import as_times
+from pgmlatent.verbs.clock import as_times
 
 MOST_CAMERAS = 200
 MOST_CELLS = 2_000_000

@@ -12,7 +12,7 @@ from pgmlatent.core.errors import DataError
 from pgmlatent.core.likelihood import Likelihood
 from pgmlatent.sequences.linear import kalman
 from pgmlatent.sequences.linear.form import FOR_TEXT, Form
-from pgmlatent.sequences.series import Series, require_room
+from pgmlatent.verbs.series import Series, require_room
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,10 @@ import numpy as np
 from pgmlatent.core.arrays import Flags, Floats, Integers
 from pgmlatent.core.errors import DataError, SpecError
 from pgmlatent.core.names import escaped
-from pgmlatent.sequences.family import Variables
 from pgmlatent.sequences.linear import kalman
-from pgmlatent.sequences.moments import root_of
-from pgmlatent.sequences.series import Series, require_room
+from pgmlatent.verbs.family import Variables
+from pgmlatent.verbs.moments import root_of
+from pgmlatent.verbs.series import Series, require_room
 
 DIMS = {
     "transition": ("state", "other_state"),

@@ -9,11 +9,11 @@ import pandas as pd
 from pgmlatent.core.arrays import Flags, Floats
 from pgmlatent.core.errors import DataError, SpecError, suggestion
 from pgmlatent.core.parallel import each
-from pgmlatent.sequences import moments
-from pgmlatent.sequences.family import Variables
 from pgmlatent.sequences.linear import kalman
 from pgmlatent.sequences.linear.cases import Cases
-from pgmlatent.sequences.series import filled_numbers, require_room
+from pgmlatent.verbs import moments
+from pgmlatent.verbs.family import Variables
+from pgmlatent.verbs.series import filled_numbers, require_room
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -3,25 +3,23 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.ascent import Ascent
-from pgmlatent.core.chains import Chains
 from pgmlatent.core.errors import LimitError, SpecError
 from pgmlatent.core.likelihood import Likelihood
-from pgmlatent.core.parallel import Workers, checkpoint
+from pgmlatent.core.parallel import Workers
 from pgmlatent.core.quasi_newton import Smooth
 from pgmlatent.core.restarts import Optimum, Search
 from pgmlatent.evidence import laplace
 from pgmlatent.evidence.density import CompiledDensity
-from pgmlatent.evidence.hamiltonian import Hamiltonian
 from pgmlatent.evidence.normal import MAX_SIZE
 from pgmlatent.evidence.scoring import Cells, Score, Settings
-from pgmlatent.sequences.family import Found
-from pgmlatent.sequences.linear import chart, diagnostics, symmetry
+from pgmlatent.sequences.linear import coordinates, diagnostics, symmetry
 from pgmlatent.sequences.linear.cases import Cases
 from pgmlatent.sequences.linear.form import DIMS
 from pgmlatent.sequences.linear.maximum import Surface
@@ -29,18 +27,23 @@ from pgmlatent.sequences.linear.starts import Starts
 from pgmlatent.sequences.linear.unknowns import Unknowns
 from pgmlatent.sequences.linear.variational import Variational
 from pgmlatent.sequences.priors import StateSpacePrior
+from pgmlatent.verbs import chart
+from pgmlatent.verbs.family import Found
+from pgmlatent.verbs.smooth import SmoothLearner
 
 _RESTARTS, _RESTARTS_OF_VB = 5, 3
 _DRAWS_FOR_ERRORS = 2000
-_LEAPFROGS = 6
 _PASSES_OF_RELEVANCE, _TOL_OF_RELEVANCE, _SWITCHED_OFF = 400, 0.02, 0.02
 
 
-class Learner:
+class Learner(SmoothLearner):
+    shared_methods = ("vb", "bic")
+
     def __init__(self, cases: Cases, prior: StateSpacePrior) -> None:
         self.cases, self.form, self.series = cases, cases.form, cases.series
         self.likelihood, self.by_sequence = cases.likelihood, cases.by_sequence
-        self.n_rows = self.series.count(~np.isnan(cases.readings.values).all(axis=1))
+        self.has_value = ~np.isnan(cases.readings.values).all(axis=1)
+        self.n_rows = self.series.count(self.has_value)
         self.unknowns = Unknowns(self.form, self.series, cases.readings, prior)
         self.n_parameters = self.unknowns.n_parameters
         if self.n_parameters > MAX_SIZE:
@@ -67,10 +70,16 @@ class Learner:
                 "Nothing in this model is free. Give None for the cells to learn, or use "
                 'method="exact".'
             )
-        return chart.chart_of(self.unknowns)
+        return coordinates.chart_of(self.unknowns)
 
     def observed(self) -> dict[str, Floats]:
         return dict(zip(self.form.columns, self.cases.readings.values.T, strict=True))
+
+    def simulated(self, flat: Floats, rng: np.random.Generator) -> dict[str, Any]:
+        return self.form.simulated(flat, self.series, rng)
+
+    def point_of(self, flat: Floats) -> Floats:
+        return coordinates.point_of(self.chart, self.unknowns, flat)
 
     def own_methods(self, settings: Settings) -> Mapping[str, Callable[[], Score]]:
         self._require_proper_start()
@@ -92,8 +101,10 @@ class Learner:
                 Ascent(np.empty(0), value, np.array([value]), True), np.array([value]), ()
             )
         elif estimate == "map":
-            optimum, point = self._mode(search, starts, chart.tilt(self.chart, self.unknowns.delta))
-            flat = chart.flats(self.chart, point)
+            optimum, point = self._mode(
+                search, starts, coordinates.tilt(self.chart, self.unknowns.delta)
+            )
+            flat = self.flats(point)
         else:
             objective = Smooth(surface.at, self.likelihood.seconds)
             optimum = search.run(objective, [surface.point(own) for own in starts], "The search")
@@ -148,42 +159,16 @@ class Learner:
             flat, optimum, self._value(flat), table, self.prior_doubts(flat), remarks, saved
         )
 
-    def density(self, seed: np.random.SeedSequence) -> tuple[CompiledDensity, Floats]:
-        of_prior = np.where(self.chart.degrees > 0, 2 * self.chart.degrees, 1)
-        of_both = self._peak(seed).normal.mean_field().factor ** -2.0
-        return self._density, np.array([of_prior, np.maximum(of_both - of_prior, 0)])
-
-    def starts(self, options: Chains) -> Floats:
-        self._sampled_mode = self._peak(options.seed.spawn(1)[0], options.workers.cores)
-        mode, rng = self._sampled_mode, np.random.default_rng(options.seed.spawn(1)[0])
-        points = mode.normal.at(
-            mode.is_peak * rng.uniform(-0.5, 0.5, (options.chains, self._density.size))
-        )
-        return chart.flats(self.chart, points)
-
-    def chains(self, options: Chains, starts: Floats) -> Floats:
-        points = [chart.point_of(self.chart, self.unknowns, flat) for flat in starts]
-        # No direction is taken to be wider than the prior.
-        vectors, deviations, _ = np.linalg.svd(self._sampled_mode.normal.factor)
-        scale, thin = vectors * np.minimum(deviations, 1), options.thin or 1
-        seconds = _LEAPFROGS * self.likelihood.seconds
-        draws = options.workers.map(
-            partial(_chain, self._density, scale, options, thin),
-            list(zip(points, options.seed.spawn(options.chains), strict=True)),
-            title="HMC",
-            seconds=options.chains * (options.tune + options.draws * thin) * seconds,
-        )
-        return chart.flats(self.chart, np.array(draws))
-
-    def draw_prior(self, rng: np.random.Generator, n: int) -> Floats:
-        return chart.flats(self.chart, chart.draw(self.chart, rng, n))
-
     def prior_doubts(self, draws: Floats) -> tuple[str, ...]:
         return diagnostics.of_prior(self.unknowns, draws.reshape(-1, self.form.size))
 
     @cached_property
     def _density(self) -> CompiledDensity:
         return chart.density(self.chart, self.likelihood)
+
+    @property
+    def _prior_curvatures(self) -> Floats:
+        return chart.curvatures(self.chart)
 
     @cached_property
     def _variational(self) -> Variational:
@@ -225,7 +210,7 @@ class Learner:
         units[self.unknowns.places] = self.unknowns.units / self.unknowns.deviations
         units = np.where(own.degrees > 0, 1, units[own.places])
         at = partial(_tilted, own, self.likelihood, units, tilt)
-        points = [chart.point_of(own, self.unknowns, flat) / units for flat in starts]
+        points = [self.point_of(flat) / units for flat in starts]
         optimum = search.run(Smooth(at, self.likelihood.seconds), points, "The search")
         return optimum, optimum.best.point * units
 
@@ -235,10 +220,6 @@ class Learner:
         return laplace.find_mode(
             self._density, [self._mode(search, starts, 0 * self.chart.degrees)[1]]
         )
-
-    def _laplace(self, settings: Settings) -> Score:
-        mode = self._peak(settings.seed("mode"), settings.cores)
-        return laplace.laplace(self._density, mode, np.random.default_rng(settings.seed("laplace")))
 
     def _require_proper_start(self) -> None:
         if self.form.is_diffuse:
@@ -253,25 +234,8 @@ def _tilted(
     own: chart.Chart, likelihood: Likelihood, units: Floats, tilt: Floats, scaled: Floats
 ) -> tuple[float, Floats]:
     point = scaled * units
-    (flat, slopes) = np.empty((2, len(own.fixed)))
+    flat, slopes = np.empty((2, len(own.fixed)))
     gradient = np.empty(len(scaled))
     value = chart.parameters_at(own, point, flat) + likelihood(flat, slopes)
     chart.differentiate(own, point, flat, slopes, 1.0, gradient)
     return value + float(tilt @ point), (gradient + tilt) * units
-
-
-def _chain(
-    density: CompiledDensity,
-    scale: Floats,
-    options: Chains,
-    thin: int,
-    task: tuple[Floats, np.random.SeedSequence],
-) -> Floats:
-    point = task[0]
-    rng = np.random.default_rng(task[1])
-    kept = np.empty((options.draws, density.size))
-    sampler = Hamiltonian(density, scale, options.tune, options.target_accept, is_alone=True)
-    for step in range(-options.tune, options.draws * thin):
-        checkpoint()
-        kept[max(step, 0) // thin] = point = sampler.move(point, rng)
-    return kept

@@ -12,16 +12,18 @@ from pgmlatent.core.columns import Columns
 from pgmlatent.core.errors import DataError, SpecError, listed
 from pgmlatent.core.options import RandomSeed, generator, whole_number
 from pgmlatent.core.traces import posterior_of
-from pgmlatent.sequences.family import read_draws
 from pgmlatent.sequences.linear import diagnostics, streaming
 from pgmlatent.sequences.linear.cases import Cases
 from pgmlatent.sequences.linear.form import DIMS, Form
 from pgmlatent.sequences.linear.inference import Inference
 from pgmlatent.sequences.linear.learner import Learner
 from pgmlatent.sequences.linear.specs import Spec
-from pgmlatent.sequences.model import HamiltonianChains, SequenceModel, checked_level
+from pgmlatent.sequences.model import SequenceModel, checked_level
 from pgmlatent.sequences.priors import StateSpacePrior
-from pgmlatent.sequences.series import Roles, Series
+from pgmlatent.verbs.family import read_draws
+from pgmlatent.verbs.model import HamiltonianChains
+from pgmlatent.verbs.priors import checked_prior
+from pgmlatent.verbs.series import Roles, Series
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -88,9 +90,7 @@ class StateSpaceModel(SequenceModel):
         self._spec = spec = Spec.of(dict(given), state_dim, states, controls)
         columns = spec.labelled_columns if columns is None else columns
         self._roles = Roles.of(columns, time, sequence, spec.controls)
-        if not isinstance(prior, StateSpacePrior | None):
-            raise SpecError(f"prior must be a StateSpacePrior; got {type(prior).__name__}.")
-        self._prior, self._approximation = prior or StateSpacePrior(), {}
+        self._prior, self._approximation = checked_prior(prior, StateSpacePrior), {}
         try:
             form = spec.form(self.columns or tuple(f"y{i}" for i in range(spec.n_columns or 1)))
         except DataError as error:
@@ -230,7 +230,7 @@ class StateSpaceModel(SequenceModel):
         return Inference(Cases.of(form, series.reordered(form.columns), ignore), draws)
 
     def _plot_parameters(self) -> "Figure":
-        from pgmlatent.sequences.plots import plot_matrices
+        from pgmlatent.verbs.plots import plot_matrices
 
         (form, flat), frames = self._require_parameters(), {}
         for name in form.free or ("transition", "observation"):

@@ -10,8 +10,8 @@ import pandas as pd
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.errors import DataError, LimitError, SpecError, listed
 from pgmlatent.core.options import as_names, one_of, whole_number
-from pgmlatent.sequences.arrays import as_array, by_labels, checked_covariance
 from pgmlatent.sequences.linear.form import COVARIANCES, DIMS, Form
+from pgmlatent.verbs.arrays import as_array, by_labels, checked_covariance
 
 MOST_DIMENSIONS = 500
 """Of the state, and of a row."""

@@ -9,11 +9,11 @@ import pandas as pd
 from pgmlatent.core.arrays import Flags, Floats
 from pgmlatent.core.errors import DataError, SpecError, listed
 from pgmlatent.core.measurements import LARGEST, as_number
-from pgmlatent.sequences.arrays import checked_covariance
 from pgmlatent.sequences.linear import kalman
 from pgmlatent.sequences.linear.form import Form
 from pgmlatent.sequences.linear.inference import SQUARE, STATE, squared
-from pgmlatent.sequences.moments import root_of
+from pgmlatent.verbs.arrays import checked_covariance
+from pgmlatent.verbs.moments import root_of
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -10,9 +10,10 @@ from pgmlatent.core.errors import SpecError
 from pgmlatent.sequences.linear.form import COEFFICIENTS, COVARIANCES, DIMS, Form
 from pgmlatent.sequences.linear.kalman import Readings
 from pgmlatent.sequences.linear.specs import blocks
-from pgmlatent.sequences.moments import root_of
-from pgmlatent.sequences.priors import NOISE_SHARE, StateSpacePrior, resolved
-from pgmlatent.sequences.series import Series
+from pgmlatent.sequences.priors import StateSpacePrior
+from pgmlatent.verbs.moments import root_of
+from pgmlatent.verbs.priors import NOISE_SHARE, resolved
+from pgmlatent.verbs.series import Series
 
 _ROTATED = ("transition", "control", "observation", "initial_mean", "transition_cov", "initial_cov")
 

@@ -21,7 +21,7 @@ from pgmlatent.sequences.linear import kalman
 from pgmlatent.sequences.linear.form import COVARIANCES, parts
 from pgmlatent.sequences.linear.specs import blocks
 from pgmlatent.sequences.linear.unknowns import Block, Unknowns
-from pgmlatent.sequences.moments import root_of
+from pgmlatent.verbs.moments import root_of
 
 _MOST_PRECISION = 1e8
 

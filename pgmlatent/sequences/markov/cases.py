@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -10,12 +11,10 @@ from pgmlatent.core.errors import DataError, listed
 from pgmlatent.core.likelihood import Likelihood
 from pgmlatent.core.measurements import by_pattern
 from pgmlatent.core.states import MISSING, DiscreteColumn
-from pgmlatent.sequences.markov import forward_backward
+from pgmlatent.sequences.markov import forward_backward, paths
 from pgmlatent.sequences.markov.form import Form
 from pgmlatent.sequences.markov.forward_backward import RUN, Steps
-from pgmlatent.sequences.series import Series, require_room
-
-FOR_TEXT = 'For categories, use emission="categorical".'
+from pgmlatent.verbs.series import Series, require_room
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +27,7 @@ class Cases:
     values: Floats
 
     @classmethod
-    def of(cls, form: Form, series: Series, ignore: str | None = None) -> "Cases":
+    def of(cls, form: Form, series: Series, ignore: str | None = None) -> Self:
         """The column of known states may be absent."""
         require_room(series.n_steps, form.k)
         codes, levels = {}, dict(form.symbols)
@@ -45,7 +44,7 @@ class Cases:
             codes[name] = DiscreteColumn(name, series.table.get(name)).codes(own, rule)[
                 series.order
             ]
-        return cls(form, series, codes, series.numbers(form.measured, FOR_TEXT, ignore))
+        return cls(form, series, codes, series.numbers(form.measured, form.for_text, ignore))
 
     @cached_property
     def known(self) -> Integers:
@@ -80,7 +79,7 @@ class Cases:
                     patterns += [is_blank] * len(starts)
         return Steps(
             np.array([form.k, form.n_blocks, *widths]),
-            self.series.bounds,
+            self._bounds,
             self.series.weights,
             symbols,
             np.ascontiguousarray(np.concatenate(cells).T),
@@ -93,7 +92,7 @@ class Cases:
     def likelihood(self) -> Likelihood:
         form, steps = self.form, self.steps
         each = 10 + form.k * (form.k / 2 + len(self.codes) + 8 * bool(form.measured))
-        nanoseconds = 2000 + len(steps.symbols) * each + 300 * len(steps.weights)
+        nanoseconds = 2000 + len(steps.symbols) * each + 300 * len(steps.bounds[1:])
         nanoseconds += form.k * form.d**2 * (len(steps.owners) / 2 + 20 * len(steps.runs))
         kernel = forward_backward.expect
         return Likelihood(kernel, kernel, steps, form.size, 1e-9 * nanoseconds)
@@ -105,8 +104,17 @@ class Cases:
         """p(z_t | y), shape (steps, K)."""
         shares = np.empty((self.series.n_steps, self.form.k))
         if not np.isfinite(self._smooth(flat, shares)).all():
-            self.log_filtered(flat)
+            self.require_possible(flat)
         return shares
+
+    def drawn_states(self, flat: Floats, rng: np.random.Generator) -> Integers:
+        """From p(z | y)."""
+        transition = flat[self.form.k :][: self.form.k**2].reshape(self.form.k, -1)
+        luck = rng.random(self.series.n_steps)
+        return paths.draw_given(self.series.bounds, transition, self.log_filtered(flat), luck)
+
+    def require_possible(self, flat: Floats) -> None:
+        self.log_filtered(flat)
 
     def log_filtered(self, flat: Floats) -> Floats:
         """log p(z_t | y_1..t). Raises if the data are impossible."""
@@ -119,6 +127,10 @@ class Cases:
                 "without zeros, such as those of fit_variational."
             )
         return logs
+
+    @property
+    def _bounds(self) -> Integers:
+        return self.series.bounds
 
     def _smooth(self, flat: Floats, kept: Floats) -> Floats:
         totals = np.empty(len(self.series.weights))

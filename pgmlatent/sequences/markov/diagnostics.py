@@ -16,14 +16,14 @@ _MOST_PRIOR_SHARE, _WELL_SEEN = 0.5, 10
 
 
 def of_states(form: Form, flat: Floats, statistics: Floats) -> tuple[str, ...]:
-    initial, transition, *_ = form.tables(statistics)
-    steps, states, doubts = initial + transition.sum(axis=0), np.array(form.states, object), []
+    steps, states, doubts = form.sizes(statistics), np.array(form.states, object), []
+    noun, title = form.noun, form.noun.title()
     if (is_empty := steps < _FEW_STEPS).any():
-        doubts.append(f"State {listed(states[is_empty])} is never visited. Use fewer states.")
+        doubts.append(f"{title} {listed(states[is_empty])} is never visited. Use fewer {noun}s.")
     if form.measured and (is_thin := ~is_empty & (steps < _STEPS_PER_COLUMN * (form.d + 1))).any():
         doubts.append(
-            f"State {listed(states[is_thin])} covers very few rows, so its variances may be far "
-            "too small. Use fewer states, or look for outliers."
+            f"{title} {listed(states[is_thin])} covers very few rows, so its variances may be far "
+            f"too small. Use fewer {noun}s, or look for outliers."
         )
     profiles = form.tables(flat)[2:]
     if form.measured:
@@ -35,8 +35,8 @@ def of_states(form: Form, flat: Floats, statistics: Floats) -> tuple[str, ...]:
     for a, b in combinations(np.flatnonzero(~is_empty), 2):
         if abs(emissions[a] - emissions[b]).max() < _SAME and form.known is None:
             doubts.append(
-                f"States {states[a]!r} and {states[b]!r} emit alike. Use fewer states, or more "
-                "restarts."
+                f"{title}s {states[a]!r} and {states[b]!r} emit alike. Use fewer {noun}s, or "
+                "more restarts."
             )
             break
     return tuple(doubts)
@@ -50,7 +50,7 @@ def of_prior(form: Form, prior: normals.Prior, statistics: Floats) -> tuple[str,
     shares = added / (added + np.diagonal(scatters, axis1=-2, axis2=-1))
     is_led = ((shares > _MOST_PRIOR_SHARE) & (counts[..., None] > _WELL_SEEN)).any(axis=1).ravel()
     doubt = (
-        "The prior gives over half of a state's variance in "
+        f"The prior gives over half of a {form.noun}'s variance in "
         f"{listed(np.array(form.measured, object)[is_led])}. Pass a NormalWishartPrior with a "
         "smaller scale and mean_weight."
     )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,9 @@ from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.names import escaped
 from pgmlatent.core.states import States
 from pgmlatent.discrete.dirichlet import draw_log_tables
-from pgmlatent.sequences.family import Variables
 from pgmlatent.sequences.markov import normals, paths
-from pgmlatent.sequences.series import Series
+from pgmlatent.verbs.family import Variables
+from pgmlatent.verbs.series import Series
 
 NORMAL_DIMS = {"means": ("state", "column"), "covariances": ("state", "column", "other_column")}
 CHAIN_DIMS = {"initial": ("state",), "transition": ("state", "next_state")}
@@ -31,6 +31,9 @@ class Form:
 
     Those are one normal block, or with `is_diagonal` a block each. `known` is the states' column.
     """
+
+    noun: ClassVar[str] = "state"
+    for_text: ClassVar[str] = 'For categories, use emission="categorical".'
 
     states: States
     symbols: Mapping[str, States]
@@ -98,6 +101,16 @@ class Form:
             *(own.reshape(*flat.shape[:-1], self.k, own.shape[-1] // self.k) for own in parts[1:]),
         ]
 
+    def sizes(self, statistics: Floats) -> Floats:
+        """The expected cases of each state."""
+        initial, transition, *_ = self.tables(statistics)
+        return initial + transition.sum(axis=0)
+
+    def evened(self, statistics: Floats) -> Floats:
+        """Averaged over the states."""
+        orders = (np.roll(np.arange(self.k), shift) for shift in range(self.k))
+        return np.mean([statistics[self.relabelling(order)] for order in orders], axis=0)
+
     def row_sums(self, entries: Floats) -> Floats:
         """For each entry of the tables, the sum of its row."""
         return np.repeat(np.add.reduceat(entries, self.row_bounds[:-1]), np.diff(self.row_bounds))
@@ -137,10 +150,7 @@ class Form:
 
     def frame(self, **columns: Floats) -> pd.DataFrame:
         """From the values of `entries`, a row for each, indexed by parameter, state and level."""
-        states, (first, second) = self.states, self._pairs
-        keys = [("initial", state, "") for state in states]
-        for name, levels in (("transition", states), *self.symbols.items()):
-            keys += [(name, state, level) for state in states for level in levels]
+        states, (first, second), keys = self.states, self._pairs, self._table_keys()
         keys += [("mean", state, column) for state in states for column in self.measured]
         names = [(self.measured[a], self.measured[b]) for a, b in zip(first, second, strict=True)]
         for state in states:
@@ -149,23 +159,23 @@ class Form:
                 for a, b in names
             ]
         return pd.DataFrame(
-            columns, pd.MultiIndex.from_tuples(keys, names=["parameter", "state", "of"])
+            columns, pd.MultiIndex.from_tuples(keys, names=["parameter", self.noun, "of"])
         )
 
     def entries(self, flat: Floats) -> Floats:
         """The probabilities, the means and the distinct covariances, along the last axis."""
         if not self.measured:
             return flat
-        means, covariances = self.moments(flat)
-        parts = (flat[..., : self.cut], means, covariances[(..., *self._pairs)])
+        *tables, means, covariances = (own for _, own in self.variables(flat).values())
+        parts = (*tables, means, covariances[(..., *self._pairs)])
         return np.concatenate([own.reshape(*flat.shape[:-1], -1) for own in parts], axis=-1)
 
     def relabelling(self, order: Integers) -> Integers:
         """The positions to take from a flat vector, so that state i is the old order[i]."""
         places = np.arange(self.size)
-        initial, transition, *tables = self.tables(places)
         of_normals = places[self.cut :].reshape(self.n_blocks, self.k, 1 + self.d + self.d**2)
-        parts = [initial[order], transition[order][:, order], *(own[order] for own in tables)]
+        parts = [own[order] for own in self.tables(places)]
+        parts[1:2] = [transition[:, order] for transition in parts[1:2]]
         return np.concatenate([own.ravel() for own in (*parts, of_normals[:, order])])
 
     def simulated(self, flat: Floats, series: Series, rng: np.random.Generator) -> dict[Any, Any]:
@@ -198,6 +208,12 @@ class Form:
             for own in draws:
                 normals.draw_normals(prior, saved["normals"], rng, own[self.cut :])
         return draws
+
+    def _table_keys(self) -> list[tuple[str, str, str]]:
+        keys = [("initial", state, "") for state in self.states]
+        for name, levels in (("transition", self.states), *self.symbols.items()):
+            keys += [(name, state, level) for state in self.states for level in levels]
+        return keys
 
     @cached_property
     def _pairs(self) -> tuple[Integers, Integers]:

@@ -4,6 +4,9 @@ Flat parameters, for K states: the initial probabilities (K), the transitions (K
 (K, symbols) for each categorical column, and the normals (blocks, K, 1 + d + d d). A normal is a
 log weight, a mean m and a lower triangular W, for the density exp(weight) N(x; m, (W'W)^-1).
 
+A mixture has no sequences, and its weights stand in place of all the tables: K of them, or else
+(v, 1 - v) for each of K - 1 sticks, where a weight is v times what the earlier sticks left.
+
 The statistics have the same layout. They are expected counts, and for a normal its count, the mean
 of its cases and their scatter about that mean, with blank cells integrated out.
 """
@@ -21,6 +24,7 @@ RUN = 256
 
 # What underflows is below 1e-308, so within these limits it is under 1e-50 of the likelihood.
 _LEAST_SCALE, _MOST_BETA = 1e-100, 1e150
+_LEAST_LOG_SHARE = -50.0
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
@@ -30,7 +34,7 @@ class Steps(NamedTuple):
     `symbols` (steps, columns) counts on through the symbols of all the columns, then through the
     K known states, and its last value is a blank. `cells` (d, n) has the steps of each block that
     are not wholly blank, and `owners` their steps. They come in `runs` (runs, 3) of block, start
-    and end, within which the same cells are blank: `is_blank` (runs, d).
+    and end, within which the same cells are blank: `is_blank` (runs, d). A mixture has no `bounds`.
     """
 
     sizes: Integers
@@ -41,6 +45,14 @@ class Steps(NamedTuple):
     owners: Integers
     runs: Integers
     is_blank: Flags
+
+
+class Chains(NamedTuple):
+    """Sequences over K states, whose evidence is given."""
+
+    k: int
+    bounds: Integers
+    weights: Floats
 
 
 @kernel
@@ -85,6 +97,9 @@ def smooth(
 ) -> None:
     """Fill the statistics, each sequence's log-likelihood, and p(z_t | y) if `kept` has rows."""
     k, bounds = steps.sizes[0], steps.bounds
+    if not len(bounds):
+        _mix(steps, parameters, statistics, totals, kept)
+        return
     initial, transition = parameters[:k], parameters[k : k + k * k].reshape(k, k)
     by_symbol, logs = _by_symbol(steps, parameters), _normal_logs(steps, parameters)
     counts, pairs, longest = np.zeros(by_symbol.shape), np.empty((k, k)), 0
@@ -140,12 +155,116 @@ def count_path(
     k = steps.sizes[0]
     shares, counts = np.zeros((len(path), k)), np.zeros(_by_symbol(steps, parameters).shape)
     statistics[:] = 0.0
-    for s in range(len(steps.weights)):
+    sizes = np.zeros(k)
+    for t in range(len(path)):
+        shares[t, path[t]] = 1.0
+        sizes[path[t]] += 1.0
+    if not len(steps.bounds):
+        count_components(sizes, statistics[: len(statistics) - _normals(steps, statistics).size])
+    for s in range(len(steps.bounds) - 1):
         for t in range(steps.bounds[s], steps.bounds[s + 1]):
-            shares[t, path[t]] = 1.0
             statistics[path[t] + (k + k * path[t - 1] if t > steps.bounds[s] else 0)] += 1.0
     _tally(steps.symbols, shares, 1.0, counts)
     _finish(steps, parameters, counts, shares, statistics, noise)
+
+
+@kernel
+def count_components(sizes: Floats, counts: Floats) -> None:
+    """The counts of a mixture's weights or sticks, from the cases of each component."""
+    if len(counts) == len(sizes):
+        for j in range(len(sizes)):
+            counts[j] = sizes[j]
+        return
+    later = 0.0
+    for j in range(len(sizes) - 2, -1, -1):
+        later += sizes[j + 1]
+        counts[2 * j], counts[2 * j + 1] = sizes[j], later
+
+
+@kernel
+def sum_paths(chains: Chains, tables: Floats, counts: Floats) -> float:
+    """log sum_z prod e_t(z_t) prod T(z_t-1, z_t) over weighted chains, and its slope in the logs.
+
+    tables: e (steps, K) and then T (K, K), with no entry above one
+    """
+    totals, total = sum_each(chains, tables, counts), 0.0
+    for s in range(len(totals)):
+        total += chains.weights[s] * totals[s]
+    return total
+
+
+@kernel
+def sum_each(chains: Chains, tables: Floats, counts: Floats) -> Floats:
+    """The same, with each chain's own value."""
+    k, bounds, cut = chains.k, chains.bounds, len(tables) - chains.k**2
+    e, transition = tables[:cut].reshape(-1, k), tables[cut:].reshape(k, k)
+    shares, moves = counts[:cut].reshape(-1, k), counts[cut:].reshape(k, k)
+    totals, ones, pairs = np.empty(len(bounds) - 1), np.ones(k), np.empty((k, k))
+    moves[:] = 0.0
+    for s in range(len(totals)):
+        own, a = e[bounds[s] : bounds[s + 1]], shares[bounds[s] : bounds[s + 1]]
+        total = _only_path(transition, own, a, pairs)
+        if math.isnan(total):
+            total = _scaled(ones, transition, own.copy(), a, pairs)
+        if math.isnan(total):
+            total = _in_logs(ones, transition, np.log(own), a, pairs)
+        totals[s] = total
+        _scale_into(a, chains.weights[s], a)
+        for i in range(k):
+            for j in range(k):
+                moves[i, j] += chains.weights[s] * pairs[i, j]
+    return totals
+
+
+@inner_kernel
+def _only_path(transition: Floats, e: Floats, a: Floats, pairs: Floats) -> float:
+    """As `_scaled`, if each step allows one state alone; and otherwise NaN."""
+    total, before = 0.0, 0
+    pairs[:] = 0.0
+    for t in range(len(e)):
+        allowed = state = 0
+        for j in range(e.shape[1]):
+            a[t, j] = is_allowed = e[t, j] > 0
+            allowed, state = allowed + is_allowed, state + j * is_allowed
+        if allowed != 1:
+            return np.nan
+        total += np.log(e[t, state] * (transition[before, state] if t else 1.0))
+        pairs[before, state] += t > 0
+        before = state
+    return total
+
+
+@inner_kernel
+def _mix(steps: Steps, parameters: Floats, result: Floats, totals: Floats, kept: Floats) -> None:
+    """`smooth`, for rows that are independent."""
+    k, cut = steps.sizes[0], len(parameters) - _normals(steps, parameters).size
+    shares, priors, sizes, left = _normal_logs(steps, parameters), np.empty(k), np.zeros(k), 0.0
+    for j in range(k):
+        if cut == k:
+            priors[j] = np.log(parameters[j])
+        elif j == k - 1:
+            priors[j] = left
+        else:
+            priors[j], left = left + np.log(parameters[2 * j]), left + np.log(parameters[2 * j + 1])
+    for t in range(len(shares)):
+        peak, scale = -np.inf, 0.0
+        for j in range(k):
+            shares[t, j] += priors[j]
+            peak = max(peak, shares[t, j])
+        for j in range(k):
+            own = shares[t, j] - peak
+            shares[t, j] = 0.0 if own < _LEAST_LOG_SHARE else np.exp(own)
+            scale += shares[t, j]
+        totals[t] = peak + np.log(scale) if scale > 0 else -np.inf
+        for j in range(k if len(kept) else 0):
+            kept[t, j] = shares[t, j] / scale
+        scale = steps.weights[t] / scale
+        for j in range(k):
+            shares[t, j] *= scale
+            sizes[j] += shares[t, j]
+    result[:] = 0.0
+    count_components(sizes, result[:cut])
+    _finish(steps, parameters, shares[:0], shares, result, shares[:0])
 
 
 @inner_kernel
@@ -328,7 +447,8 @@ def _scale_into(source: Floats, factor: float, target: Floats) -> None:
 @inner_kernel
 def _normals(steps: Steps, flat: Floats) -> Floats:
     k, d = steps.sizes[0], len(steps.cells)
-    return flat[k * (1 + k + steps.sizes[2:].sum()) :].reshape(steps.sizes[1], k, 1 + d + d * d)
+    blocks, each = steps.sizes[1], 1 + d + d * d
+    return flat[len(flat) - blocks * k * each :].reshape(blocks, k, each)
 
 
 @inner_kernel

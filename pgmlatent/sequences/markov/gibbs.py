@@ -10,7 +10,7 @@ from pgmlatent.core.chains import Chains
 from pgmlatent.core.parallel import checkpoint
 from pgmlatent.discrete import dirichlet
 from pgmlatent.discrete.gibbs import draw_tables
-from pgmlatent.sequences.markov import forward_backward, normals, paths
+from pgmlatent.sequences.markov import forward_backward, normals
 from pgmlatent.sequences.markov.cases import Cases
 
 _PASSES_PER_SWEEP, _OVERHEAD = 3, 5e-5
@@ -26,17 +26,8 @@ class Sweep:
     wisharts: normals.Prior
 
     def __call__(self, flat: Floats, rng: np.random.Generator) -> Floats:
-        form = self.cases.form
-        steps = self.cases.steps
-        (statistics, drawn) = np.empty((2, len(flat)))
-        k, cut = form.k, form.cut
-        filtered = forward_backward.forward(
-            steps.bounds, flat, forward_backward.log_evidence(steps, flat)
-        )
-        transition = flat[k : k + k * k].reshape(k, k)
-        path = paths.draw_given(steps.bounds, transition, filtered, rng.random(len(filtered)))
-        noise = rng.standard_normal(steps.cells.shape if steps.is_blank.any() else (0, 0))
-        forward_backward.count_path(steps, flat, path, noise, statistics)
+        form, cut = self.cases.form, self.cases.form.cut
+        statistics, drawn = self._completed(flat, rng), np.empty(len(flat))
         draw_tables(self.dirichlets, statistics[:cut], rng, drawn[:cut])
         if form.measured:
             normals.maximise_variational(
@@ -44,6 +35,13 @@ class Sweep:
             )
             normals.draw_normals(self.wisharts, point, rng, drawn[cut:])
         return drawn
+
+    def _completed(self, flat: Floats, rng: np.random.Generator) -> Floats:
+        """The statistics of the table, with its states and its blank cells drawn."""
+        steps, path = self.cases.steps, self.cases.drawn_states(flat, rng)
+        noise = rng.standard_normal(steps.cells.shape if steps.is_blank.any() else (0, 0))
+        forward_backward.count_path(steps, flat, path, noise, statistics := np.empty(len(flat)))
+        return statistics
 
 
 def chains(sweep: Sweep, options: Chains, starts: Floats) -> Floats:

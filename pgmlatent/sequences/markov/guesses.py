@@ -21,6 +21,13 @@ class Guesses:
     variances: Floats
 
     def __call__(self, rng: np.random.Generator) -> Floats:
+        form, values = self.cases.form, self._tables(rng)
+        if form.measured:
+            covariances = rng.uniform(0.2, 1, (form.k, 1, 1)) * np.diag(self.variances)
+            values += [self.means + np.sqrt(self.variances) * self._centres(rng), covariances]
+        return form.flattened([own[None] for own in values])[0]
+
+    def _tables(self, rng: np.random.Generator) -> list[Floats]:
         form, known = self.cases.form, self.cases.known
         entries = rng.standard_exponential(form.cut)
         initial, transition, *tables = form.tables(entries)
@@ -29,11 +36,7 @@ class Guesses:
         for table, codes in zip(tables, self.cases.codes.values(), strict=False):
             is_seen = (known != MISSING) & (codes != MISSING)
             np.add.at(table, (known[is_seen], codes[is_seen]), 1)
-        values = form.tables(entries / form.row_sums(entries))
-        if form.measured:
-            covariances = rng.uniform(0.2, 1, (form.k, 1, 1)) * np.diag(self.variances)
-            values += [self.means + np.sqrt(self.variances) * self._centres(rng), covariances]
-        return form.flattened([own[None] for own in values])[0]
+        return form.tables(entries / form.row_sums(entries))
 
     def _centres(self, rng: np.random.Generator) -> Floats:
         """Standardised rows that lie far apart, as in k-means++."""

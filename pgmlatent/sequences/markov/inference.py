@@ -9,11 +9,11 @@ from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import SpecError, suggestion
 from pgmlatent.core.parallel import each
 from pgmlatent.core.states import DiscreteColumn
-from pgmlatent.sequences import moments
-from pgmlatent.sequences.family import Variables
 from pgmlatent.sequences.markov import forward_backward, paths
 from pgmlatent.sequences.markov.cases import Cases
-from pgmlatent.sequences.series import filled_numbers, require_room
+from pgmlatent.verbs import moments
+from pgmlatent.verbs.family import Variables
+from pgmlatent.verbs.series import filled_numbers, require_room
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,7 +35,7 @@ class Inference:
 
     def decode(self) -> pd.Series:
         (flat,), steps = self.draws, self.cases.steps
-        self.cases.log_filtered(flat)
+        self.cases.require_possible(flat)
         initial, transition, *_ = self.form.tables(flat)
         logs = forward_backward.log_evidence(steps, flat)
         path = self.series.restored(paths.most_probable(steps.bounds, initial, transition, logs))
@@ -65,7 +65,7 @@ class Inference:
         return self.series.future(steps, variables, form.coords)
 
     def predict(self, node: str) -> pd.DataFrame:
-        form, state = self.form, self.form.known or "state"
+        form, state = self.form, self.form.known or self.form.noun
         if node in form.symbols:
             return self.series.frame(self._symbols()[node], form.symbols[node])
         if node in form.measured:
@@ -88,10 +88,7 @@ class Inference:
 
     def drawn_cells(self, flat: Floats, rng: np.random.Generator) -> dict[str, Any]:
         """A free draw of the measurements is moved by the regression on its misfit."""
-        form, filtered = self.form, self.cases.log_filtered(flat)
-        path = paths.draw_given(
-            self.series.bounds, form.tables(flat)[1], filtered, rng.random(len(filtered))
-        )
+        form, path = self.form, self.cases.drawn_states(flat, rng)
         cells = form.emitted(flat, path, rng)
         if form.measured:
             drawn = np.column_stack([cells[name] for name in form.measured])

@@ -8,7 +8,7 @@ from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.sequences.markov.cases import Cases
 
 _ROUNDS = 2
-_FLOOR = 1e-8
+FLOOR = 1e-8
 
 
 class Labels:
@@ -19,8 +19,7 @@ class Labels:
 
     def largest_first(self, flat: Floats) -> Integers:
         """The positions to take from a flat vector."""
-        initial, transition, *_ = self.form.tables(self._statistics(flat))
-        sizes = (initial + transition.sum(axis=0))[self._free]
+        sizes = self.form.sizes(self._statistics(flat))[self._free]
         return self._relabelling(np.argsort(-sizes, kind="stable"))
 
     def aligned(self, draws: Floats, pivot: Floats) -> Floats:
@@ -37,14 +36,17 @@ class Labels:
             pivot = flats.mean(axis=0)
         return flats.take(self.largest_first(pivot), axis=1).reshape(draws.shape)
 
-    def _scores(self, flats: Floats, statistics: Floats) -> Floats:
-        """(draws, the pivot's state, the draw's state)"""
+    def _table_scores(self, flats: Floats, statistics: Floats) -> Floats:
         form = self.form
         (_, moves, *counts), (_, transition, *tables) = map(form.tables, (statistics, flats))
         stays = np.diagonal(transition, axis1=1, axis2=2)
         counts.append(np.column_stack([np.diag(moves), moves.sum(axis=1) - np.diag(moves)]))
         tables.append(np.stack([stays, 1 - stays], axis=-1))
-        scores = np.hstack(counts) @ np.log(np.concatenate(tables, axis=-1) + _FLOOR).mT
+        return np.hstack(counts) @ np.log(np.concatenate(tables, axis=-1) + FLOOR).mT
+
+    def _scores(self, flats: Floats, statistics: Floats) -> Floats:
+        """(draws, the pivot's state, the draw's state)"""
+        form, scores = self.form, self._table_scores(flats, statistics)
         (n, centres, scatters), (_, means, roots) = map(form.normals, (statistics, flats))
         for state in range(form.k if form.measured else 0):
             gaps = roots @ (centres[:, state, None] - means)[..., None]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,13 +21,14 @@ from pgmlatent.discrete import dirichlet
 from pgmlatent.discrete.roots import rows_density
 from pgmlatent.evidence.density import CompiledDensity, Coordinates
 from pgmlatent.evidence.scoring import Cells, Score, Settings
-from pgmlatent.sequences import priors
-from pgmlatent.sequences.family import Found
 from pgmlatent.sequences.markov import diagnostics, gibbs, normals
 from pgmlatent.sequences.markov.cases import Cases
 from pgmlatent.sequences.markov.form import approximation
 from pgmlatent.sequences.markov.guesses import Guesses
 from pgmlatent.sequences.markov.labels import Labels
+from pgmlatent.sequences.priors import NormalWishartPrior
+from pgmlatent.verbs import priors
+from pgmlatent.verbs.family import Found, Variables
 
 _RESTARTS, _RESTARTS_PER_CHAIN = 20, 5
 _PASSES_BEFORE_VB = 30
@@ -35,32 +37,22 @@ _DRAWS_FOR_ERRORS = 2000
 
 class Learner:
     has_bound = True
+    shared_methods: tuple[str, ...] = ("vb", "bic")
+    labelling, guessing, sweeping = Labels, Guesses, gibbs.Sweep
 
-    def __init__(
-        self,
-        cases: Cases,
-        concentration: float,
-        stickiness: float,
-        prior: priors.NormalWishartPrior,
-    ) -> None:
+    def __init__(self, cases: Cases, concentrations: Floats, prior: NormalWishartPrior) -> None:
         self.cases, self.series, self.form = cases, cases.series, cases.form
         self.likelihood, self.n_rows = cases.likelihood, cases.series.count(cases.has_value)
-        self.by_sequence, self.labels, form = cases.by_sequence, Labels(cases), cases.form
-        self.aligned, self.log_aliases = self.labels.aligned, self.labels.log_count
+        self.by_sequence, self.labels, form = cases.by_sequence, self.labelling(cases), cases.form
+        self.has_value, self.log_aliases = cases.has_value, self.labels.log_count
         self.n_parameters = form.cut - len(form.row_bounds) + 1
         self.n_parameters += form.n_blocks * form.k * form.d * (form.d + 3) // 2
 
-        concentrations = np.full(form.cut, concentration)
-        form.tables(concentrations)[1] += stickiness * np.eye(form.k)
         self.dirichlets = dirichlet.prior_of_rows(concentrations, form.row_bounds)
         means, variances = self.series.moments(cases.values, form.measured)
         scales = priors.resolved(prior, "scale", priors.NOISE_SHARE * variances)
-        if not scales.all():
-            raise DataError(
-                f"Column {form.measured[scales.argmin()]!r} is constant, so it has no scale. Leave "
-                "it out, or give the prior a scale."
-            )
-        self._guess = Guesses(cases, means, np.where(variances > 0, variances, scales))
+        priors.require_scales(scales, form.measured)
+        self._guess = self.guessing(cases, means, np.where(variances > 0, variances, scales))
         centres = priors.resolved(prior, "mean", means)
         centres, units = (
             own.reshape(-1, form.d).repeat(form.k, 0) for own in (centres, scales**0.5)
@@ -81,6 +73,15 @@ class Learner:
         columns = codes | dict(zip(self.form.measured, self.cases.values.T, strict=True))
         return {name: own for name, own in columns.items() if not np.isnan(own).all()}
 
+    def simulated(self, flat: Floats, rng: np.random.Generator) -> dict[str, Any]:
+        return self.form.simulated(flat, self.series, rng)
+
+    def aligned(self, draws: Floats, pivot: Floats) -> Floats:
+        return self.labels.aligned(draws, pivot)
+
+    def beside(self, draws: Floats, rng: np.random.Generator) -> tuple[Variables, tuple[str, ...]]:
+        return {}, ()
+
     def own_methods(self, settings: Settings) -> Mapping[str, Callable[[], Score]]:
         return {}
 
@@ -97,8 +98,8 @@ class Learner:
         optimum = search.run(objective, self._starts(search, seed, init), "EM")
         if not math.isfinite(optimum.best.objective):
             raise DataError(
-                "The likelihood has no maximum: in every restart a state closed in on rows that it "
-                'fits exactly. Use fewer states, estimate="map" or fit_variational.'
+                f"The likelihood has no maximum: in every restart a {self.form.noun} closed in on "
+                'rows that it fits exactly. Use fewer of them, estimate="map" or fit_variational.'
             )
         flat = self._flat(objective, optimum.best.point)
         flat = flat if init is not None else flat[self.labels.largest_first(flat)]
@@ -109,57 +110,40 @@ class Learner:
             optimum,
             value,
             lambda: (self.form.frame(estimate=self.form.entries(flat)), ()),
-            diagnostics.of_states(self.form, flat, statistics),
+            self._state_doubts(flat, statistics),
         )
 
     def variational(
         self, search: Search, seed: np.random.SeedSequence, init: Floats | None
     ) -> Found:
+        optimum = self._bounded(search, seed, init)
+        point = optimum.best.point if init is not None else self._in_order(optimum.best.point)
         form, cut = self.form, self.form.cut
-        tables = (dirichlet.variational_tables_at, dirichlet.maximise_variational, self.dirichlets)
-        wisharts = (normals.variational_normals_at, normals.maximise_variational, self.wisharts)
-        bound = Objective(self.likelihood, *joined.for_em(tables, wisharts, cut))
-        staged = _AfterEm(self._smoothed_em, bound)
-        optimum = search.run(staged, self._starts(search, seed, init), "Variational EM")
-        point = optimum.best.point
-        point = (
-            point
-            if init is not None
-            else point[self.labels.largest_first(self._flat(bound, point))]
-        )
         concentrations = self.dirichlets.concentrations + point[:cut] ** 2
-        flat, statistics = self._flat(bound, point), np.empty(form.size)
-        flat[:cut] = concentrations / form.row_sums(concentrations)
-        form.normals(flat)[0][...] = 0
+        flat, statistics = self._posterior_mean(point), np.empty(form.size)
         saved = approximation(concentrations, self.wisharts, point[cut:])
         value = self.likelihood(flat, statistics)
 
         def table() -> tuple[pd.DataFrame, tuple[str, ...]]:
-            rng = np.random.default_rng(0)
-            errors = np.empty(len(estimates := form.entries(flat)))
             if form.measured:
-                errors = form.entries(
-                    form.draw_approximation(flat, saved, rng, _DRAWS_FOR_ERRORS)
-                ).std(0)
-            errors[:cut] = np.sqrt(
-                flat[:cut] * (1 - flat[:cut]) / (form.row_sums(concentrations) + 1)
-            )
-            return form.frame(estimate=estimates, std_error=errors), ()
+                rng = np.random.default_rng(0)
+                draws = form.draw_approximation(flat, saved, rng, _DRAWS_FOR_ERRORS)
+                errors = form.entries(draws).std(axis=0)
+            else:
+                errors = np.sqrt(flat * (1 - flat) / (form.row_sums(concentrations) + 1))
+            return form.frame(estimate=form.entries(flat), std_error=errors), ()
 
-        doubts = diagnostics.of_states(form, flat, statistics) + self.prior_doubts(flat)
+        doubts = self._state_doubts(flat, statistics) + self.prior_doubts(flat)
         return Found(flat, optimum, value, table, doubts, approximation=saved)
 
     def bound(self, search: Search, seed: np.random.SeedSequence) -> Optimum:
-        return self.variational(search, seed, None).optimum
+        return self._bounded(search, seed, None)
 
     def density(self, seed: np.random.SeedSequence) -> tuple[CompiledDensity, Floats]:
         form, k, d, prior = self.form, self.form.k, self.form.d, self.wisharts
         fitted = self._mode(seed, 2)
         self.likelihood(fitted, statistics := np.empty(form.size))
-        # Averaged over the states, as a chain may give them any labels.
-        even = np.mean(
-            [statistics[form.relabelling(np.roll(np.arange(k), i))] for i in range(k)], 0
-        )
+        even = form.evened(statistics)  # A chain may give the states any labels.
         tables, curvatures = rows_density(
             self.likelihood, self.dirichlets, form.row_sums(even[: form.cut])
         )
@@ -199,7 +183,7 @@ class Learner:
 
     def chains(self, options: Chains, starts: Floats) -> Floats:
         return gibbs.chains(
-            gibbs.Sweep(self.cases, self.dirichlets, self.wisharts), options, starts
+            self.sweeping(self.cases, self.dirichlets, self.wisharts), options, starts
         )
 
     def draw_prior(self, rng: np.random.Generator, n: int) -> Floats:
@@ -212,6 +196,35 @@ class Learner:
         flat = np.median(draws.reshape(-1, self.form.size), axis=0)
         self.likelihood(flat, statistics := np.empty_like(flat))
         return diagnostics.of_prior(self.form, self.wisharts, statistics)
+
+    @cached_property
+    def lower_bound(self) -> Objective:
+        tables = (dirichlet.variational_tables_at, dirichlet.maximise_variational, self.dirichlets)
+        wisharts = (normals.variational_normals_at, normals.maximise_variational, self.wisharts)
+        return Objective(self.likelihood, *joined.for_em(tables, wisharts, self.form.cut))
+
+    def _bounded(
+        self, search: Search, seed: np.random.SeedSequence, init: Floats | None
+    ) -> Optimum:
+        return search.run(self._staged, self._starts(search, seed, init), "Variational EM")
+
+    @property
+    def _staged(self) -> "_AfterEm":
+        return _AfterEm(self._smoothed_em, self.lower_bound)
+
+    def _in_order(self, point: Floats) -> Floats:
+        return point[self.labels.largest_first(self._flat(self.lower_bound, point))]
+
+    def _posterior_mean(self, point: Floats) -> Floats:
+        """Of the probabilities, the means and the precisions."""
+        form, flat = self.form, self._flat(self.lower_bound, point)
+        concentrations = self.dirichlets.concentrations + point[: form.cut] ** 2
+        flat[: form.cut] = concentrations / form.row_sums(concentrations)
+        form.normals(flat)[0][...] = 0
+        return flat
+
+    def _state_doubts(self, flat: Floats, statistics: Floats) -> tuple[str, ...]:
+        return diagnostics.of_states(self.form, flat, statistics)
 
     @cached_property
     def _smoothed_em(self) -> Objective:
@@ -245,7 +258,7 @@ class Learner:
                 self._guess, search.restarts or (_RESTARTS if self.form.k > 1 else 1), seed
             )
         else:
-            self.cases.log_filtered(init)
+            self.cases.require_possible(init)
             flats = [init.copy(), *random_starts(self._guess, (search.restarts or 1) - 1, seed)]
         points, form = np.array(flats), self.form
         points[:, : form.cut] **= 0.5

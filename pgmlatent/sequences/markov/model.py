@@ -11,7 +11,6 @@ import pandas as pd
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.chains import Chains
 from pgmlatent.core.columns import Columns
-from pgmlatent.core.errors import SpecError
 from pgmlatent.core.options import RandomSeed, generator, positive_number, whole_number
 from pgmlatent.core.states import States
 from pgmlatent.sequences.markov.cases import Cases
@@ -21,7 +20,8 @@ from pgmlatent.sequences.markov.learner import Learner
 from pgmlatent.sequences.markov.specs import Spec
 from pgmlatent.sequences.model import SequenceModel, checked_level
 from pgmlatent.sequences.priors import NormalWishartPrior
-from pgmlatent.sequences.series import Roles, Series
+from pgmlatent.verbs.priors import checked_prior
+from pgmlatent.verbs.series import Roles, Series
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -77,9 +77,8 @@ class HiddenMarkovModel(SequenceModel):
         )
         self._concentration = positive_number("concentration", concentration)
         self._stickiness = positive_number("stickiness", stickiness, or_zero=True)
-        if not isinstance(prior, NormalWishartPrior | None):
-            raise SpecError(f"prior must be a NormalWishartPrior; got {type(prior).__name__}.")
-        self._prior, self._parameters, self._approximation = prior or NormalWishartPrior(), None, {}
+        self._prior = checked_prior(prior, NormalWishartPrior)
+        self._parameters, self._approximation = None, {}
         given = {"initial": initial, "transition": transition, "emissions": emissions}
         given |= {"means": means, "covariances": covariances}
         if any(value is not None for value in given.values()):
@@ -160,18 +159,10 @@ class HiddenMarkovModel(SequenceModel):
         columns = ", ".join(self.columns or ["every column"])
         return f"HiddenMarkovModel, {state} parameters: {self.n_states} states that emit {columns}"
 
-    @property
-    def _form(self) -> Form | None:
-        return self._parameters[0] if self._parameters else None
-
     def _labelled(self, name: str) -> Any:
-        import xarray as xr
-
-        form, flat = self._require_parameters()
-        if name in NORMAL_DIMS and not form.measured:
+        if name in NORMAL_DIMS and not self._require_parameters()[0].measured:
             raise AttributeError(f"A model without Gaussian columns has no {name}.")
-        dims, values = form.variables(flat)[name]
-        return xr.DataArray(values.copy(), {dim: form.coords[dim] for dim in dims}, dims, name)
+        return super()._labelled(name)
 
     def _draws(self, posterior: Any, columns: Iterable[str]) -> tuple[Form, Floats]:
         if posterior is not None:
@@ -181,7 +172,9 @@ class HiddenMarkovModel(SequenceModel):
 
     def _learner(self, series: Series, like: Form | None = None) -> Learner:
         cases = Cases.of(self._spec.for_data(series, like or self._form), series)
-        return Learner(cases, self._concentration, self._stickiness, self._prior)
+        concentrations = np.full(cases.form.cut, self._concentration)
+        cases.form.tables(concentrations)[1] += self._stickiness * np.eye(self.n_states)
+        return Learner(cases, concentrations, self._prior)
 
     def _inference(
         self, data: pd.DataFrame, posterior: Any, ignore: str | None = None
@@ -191,7 +184,7 @@ class HiddenMarkovModel(SequenceModel):
         return Inference(Cases.of(form, series, ignore), draws)
 
     def _plot_parameters(self) -> "Figure":
-        from pgmlatent.sequences.plots import plot_matrices
+        from pgmlatent.verbs.plots import plot_matrices
 
         matrices = {"transition": self.transition, **self.emissions}
         return plot_matrices(

@@ -14,10 +14,10 @@ from pgmlatent.core.options import one_of, whole_number
 from pgmlatent.core.states import DiscreteColumn, States, find_states, label
 from pgmlatent.core.traces import posterior_of
 from pgmlatent.discrete.layout import numbered
-from pgmlatent.sequences.arrays import as_array, by_labels, checked_covariance
-from pgmlatent.sequences.family import read_draws
 from pgmlatent.sequences.markov.form import CHAIN_DIMS, NORMAL_DIMS, Form, dimension_names
-from pgmlatent.sequences.series import Series
+from pgmlatent.verbs.arrays import as_array, by_labels, checked_covariance
+from pgmlatent.verbs.family import read_draws
+from pgmlatent.verbs.series import Series
 
 MOST_STATES = 500
 
@@ -36,7 +36,7 @@ class Spec:
 
     @classmethod
     def of(cls, n_states: Any, states: Any, emission: Any, covariance: str, known: Any) -> Self:
-        named = None if states is None else _distinct("states", states)
+        named = None if states is None else distinct("states", states)
         count = whole_number("n_states", len(named) if named and n_states is None else n_states)
         if named and len(named) != count:
             raise SpecError(f"n_states is {count}, but states names {len(named)}.")
@@ -137,20 +137,23 @@ class Spec:
             raise SpecError(f"Give emissions for each categorical column; check {listed(odd)}.")
         symbols = {name: _levels(name, tables[name]) for name in categorical}
         moves = given["transition"]
-        states = _distinct("states", moves.index) if isinstance(moves, pd.DataFrame) else None
+        states = distinct("states", moves.index) if isinstance(moves, pd.DataFrame) else None
         form = self.form(states if len(states or ()) == self.k else None, symbols, measured)
         own = form.states
         values = [
-            _probabilities("initial", given["initial"], (own,)),
-            _probabilities("transition", moves, (own, own)),
-            *(_probabilities(f"emissions of {c!r}", tables[c], (own, symbols[c])) for c in symbols),
-            *(_normals(form, means, given["covariances"]) if measured else ()),
+            checked_probabilities("initial", given["initial"], (own,)),
+            checked_probabilities("transition", moves, (own, own)),
+            *(
+                checked_probabilities(f"emissions of {c!r}", tables[c], (own, symbols[c]))
+                for c in symbols
+            ),
+            *(checked_normals(form, means, given["covariances"]) if measured else ()),
         ]
         spec = replace(self, states=form.states)
         return spec, form, form.flattened([own[None] for own in values])[0]
 
 
-def _distinct(what: str, labels: Any) -> States:
+def distinct(what: str, labels: Any) -> States:
     if isinstance(labels, str | Integral) or not np.iterable(labels):
         raise SpecError(f"{what} must be a list of names; got {labels!r}.")
     names = tuple(map(label, labels))
@@ -188,11 +191,11 @@ def _named(column: DiscreteColumn, count: int) -> States:
 
 def _levels(name: str, table: Any) -> States:
     if isinstance(table, pd.DataFrame):
-        return _distinct(f"The symbols of {name!r}", table.columns)
+        return distinct(f"The symbols of {name!r}", table.columns)
     return numbered(np.atleast_1d(as_array(f"emissions of {name!r}", table)).shape[-1])
 
 
-def _probabilities(name: str, given: Any, axes: tuple[States, ...]) -> Floats:
+def checked_probabilities(name: str, given: Any, axes: tuple[States, ...]) -> Floats:
     """Rounding in a row's sum is divided out."""
     table = by_labels(name, given, axes)
     sums = table.sum(axis=-1, keepdims=True)
@@ -204,7 +207,7 @@ def _probabilities(name: str, given: Any, axes: tuple[States, ...]) -> Floats:
     return table / np.where(abs(sums - 1) < 1e-12, 1, sums)
 
 
-def _normals(form: Form, means: Any, covariances: Any) -> tuple[Floats, Floats]:
+def checked_normals(form: Form, means: Any, covariances: Any) -> tuple[Floats, Floats]:
     axes, n = (form.states, form.measured), len(form.measured)
     means, covariances = (
         as_array(name, own)[:, None] if n == 1 and as_array(name, own).ndim == 1 else own
@@ -214,7 +217,7 @@ def _normals(form: Form, means: Any, covariances: Any) -> tuple[Floats, Floats]:
         covariances = by_labels("covariances", covariances, axes)[..., None] * np.eye(n)
     covariances = by_labels("covariances", covariances, (*axes, form.measured))
     for state, own in zip(form.states, covariances, strict=True):
-        checked_covariance(f"The covariance of state {state!r}", own, definite=True)
+        checked_covariance(f"The covariance of {form.noun} {state!r}", own, definite=True)
     if form.is_diagonal and (covariances * (1 - np.eye(n))).any():
         raise SpecError('With covariance="diagonal", covariances must be zero off the diagonal.')
     return by_labels("means", means, axes), covariances

@@ -1,4 +1,4 @@
-"""What each kind of sequence model provides, so that the verbs are written once."""
+"""What each kind of model provides, so that the verbs are written once."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 import pandas as pd
 
-from pgmlatent.core.arrays import Floats
+from pgmlatent.core.arrays import Flags, Floats
 from pgmlatent.core.chains import Chains
 from pgmlatent.core.errors import SpecError
 from pgmlatent.core.likelihood import Likelihood
@@ -15,7 +15,7 @@ from pgmlatent.core.restarts import Optimum, Search
 from pgmlatent.core.traces import STEPS, posterior_of
 from pgmlatent.evidence.density import CompiledDensity
 from pgmlatent.evidence.scoring import Cells, Score, Settings
-from pgmlatent.sequences.series import Series
+from pgmlatent.verbs.series import Series
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -36,9 +36,6 @@ class Form(Protocol):
 
     def variables(self, flat: Floats) -> Variables:
         """Leading axes are kept."""
-
-    def simulated(self, flat: Floats, series: Series, rng: np.random.Generator) -> dict[str, Any]:
-        """New values of each column, with categories by their position, and of the states."""
 
 
 @dataclass(frozen=True)
@@ -78,8 +75,15 @@ class Learner(Protocol):
     @property
     def log_aliases(self) -> float: ...
 
+    @property
+    def has_value(self) -> Flags:
+        """For each step."""
+
     def observed(self) -> dict[str, Floats]:
-        """Each column as `Form.simulated` gives it, with NaN for a blank."""
+        """Each column, with categories by their position, and NaN for a blank."""
+
+    def simulated(self, flat: Floats, rng: np.random.Generator) -> dict[str, Any]:
+        """New values of the same."""
 
     def by_sequence(self, flat: Floats) -> Floats:
         """The log-likelihood of each."""
@@ -101,6 +105,10 @@ class Learner(Protocol):
         """Of the evidence, beside those that all kinds have. Raises if there is no evidence."""
 
     @property
+    def shared_methods(self) -> tuple[str, ...]:
+        """Which of "vb" and "bic" the kind has."""
+
+    @property
     def has_bound(self) -> bool: ...
 
     def starts(self, options: Chains) -> Floats:
@@ -116,6 +124,9 @@ class Learner(Protocol):
 
     def prior_doubts(self, draws: Floats) -> tuple[str, ...]: ...
 
+    def beside(self, draws: Floats, rng: np.random.Generator) -> tuple[Variables, tuple[str, ...]]:
+        """More variables for the posterior, and doubts, from draws that are not yet aligned."""
+
 
 def labelled(form: Form, draws: Floats) -> "xr.Dataset":
     """draws: (chains, draws, size)"""
@@ -129,6 +140,12 @@ def labelled(form: Form, draws: Floats) -> "xr.Dataset":
     )
 
 
+def read_labels(trace: Any, dim: str) -> tuple[str, ...]:
+    if dim not in getattr(group := posterior_of(trace), "coords", ()):
+        raise SpecError(f"posterior has no dimension {dim!r} of this model. Pass its own trace.")
+    return tuple(map(str, group[dim].values))
+
+
 def read_draws(trace: Any, name: str, dims: tuple[str, ...], coords: Mapping[str, Any]) -> Floats:
     """One variable's draws, along a single first axis."""
     group = posterior_of(trace)
@@ -139,4 +156,4 @@ def read_draws(trace: Any, name: str, dims: tuple[str, ...], coords: Mapping[str
         if sorted(map(str, values[dim].values)) != sorted(map(str, coords[dim])):
             raise SpecError(f"The posterior's {dim!r} is not this model's. Pass its own trace.")
     values = values.sel({dim: list(coords[dim]) for dim in dims}).values
-    return np.asarray(values, float).reshape(-1, *values.shape[2:])
+    return np.asarray(values, float).reshape(len(values) * values.shape[1], *values.shape[2:])

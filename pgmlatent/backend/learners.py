@@ -1,4 +1,4 @@
-"""Hidden Markov models and state-space models as PyMC models."""
+"""The models that have a `Learner`, as PyMC models."""
 
 from itertools import groupby
 from typing import Any
@@ -10,23 +10,33 @@ from pytensor.tensor import TensorVariable
 
 from pgmlatent.backend import running
 from pgmlatent.backend.dirichlet_rows import dirichlet_rows
-from pgmlatent.backend.sequence_ops import ChainLikelihood, KalmanLikelihood
+from pgmlatent.backend.learner_ops import (
+    BoundLikelihood,
+    ChainLikelihood,
+    FactorLikelihood,
+    KalmanLikelihood,
+)
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.chains import Chains
-from pgmlatent.sequences.linear import chart
+from pgmlatent.mixtures.factors.learner import Learner as FactorLearner
+from pgmlatent.mixtures.normal.form import StickForm
 from pgmlatent.sequences.linear.form import COVARIANCES, DIMS
 from pgmlatent.sequences.linear.learner import Learner as LinearLearner
 from pgmlatent.sequences.markov.learner import Learner as MarkovLearner
+from pgmlatent.undirected.learner import FieldLearner
+from pgmlatent.verbs.family import Variables
 
 _TABLES, _NORMALS, _SQUARES = "tables", "standard_normals", "chi_squares"
 
 
 def model_of(learner: Any, *, views: bool = True) -> pm.Model:
     """The free variables are the independent parts of the prior, and the rest are views of them."""
-    builder = _builder(learner)
-    coords = {dim: labels for dim, labels in learner.form.coords.items() if labels}
+    builder, used = _builder(learner), ("factor", "feature")
+    coords = {dim: labels for dim, labels in learner.form.coords.items() if labels or dim in used}
     with pm.Model(coords=coords, model=None) as model:
-        pm.Potential("sequences", builder.likelihood(views=views))
+        pm.Potential(
+            "rows" if learner.series.is_rows else "sequences", builder.likelihood(views=views)
+        )
     return model
 
 
@@ -40,8 +50,15 @@ def nuts(learner: Any, starts: Floats, options: Chains) -> tuple[Floats, dict[st
     return builder.flats(draws, (options.chains, options.draws)), stats
 
 
-def _builder(learner: Any) -> "_Markov | _Linear":
-    return _Markov(learner) if isinstance(learner, MarkovLearner) else _Linear(learner)
+def _builder(learner: Any) -> "_Markov | _Charted | _Field":
+    if isinstance(learner, MarkovLearner):
+        return _Markov(learner)
+    return _Field(learner) if isinstance(learner, FieldLearner) else _Charted(learner)
+
+
+def _show(variables: Variables) -> None:
+    for name, (dims, value) in variables.items():
+        pm.Deterministic(name, value, dims=dims)
 
 
 class _Values:
@@ -100,6 +117,9 @@ class _Markov:
         form, d = self.form, self.form.d
         flat = dirichlet_rows(_TABLES, self.learner.dirichlets)
         shown = [flat[places] for places in form.tables(np.arange(form.size))]
+        if isinstance(form, StickForm):
+            left = pt.concatenate([[1.0], flat[1::2].cumprod()])
+            shown = [left * pt.concatenate([flat[::2], [1.0]])]
         if form.measured:
             values = self._values.declared().reshape((*self._shape, -1))
             roots = _triangles(values, d)
@@ -143,11 +163,11 @@ class _Markov:
         return flats
 
 
-class _Linear:
-    """The values are those of `chart`."""
+class _Charted:
+    """The values are those of a `Chart`."""
 
-    def __init__(self, learner: LinearLearner) -> None:
-        self.learner, self.form, self.chart = learner, learner.form, learner.chart
+    def __init__(self, learner: LinearLearner | FactorLearner) -> None:
+        self.learner, self.chart = learner, learner.chart
         self._values = _Values(self.chart.degrees)
 
     def likelihood(self, *, views: bool) -> TensorVariable:
@@ -161,22 +181,42 @@ class _Linear:
             parts.append(_inverse(triangles, d)[(slice(None), *np.tril_indices(d))].ravel())
         sources = len(own.places) + np.arange(len(own.fixed))
         sources[own.places] = np.arange(len(own.places))
-        flat = pt.concatenate([pt.concatenate(parts) * own.units, own.fixed])[sources]
-        for name in self.form.free if views else ():
-            matrix = flat[self.form.places[name]]
-            pm.Deterministic(
-                name, matrix @ matrix.T if name in COVARIANCES else matrix, dims=DIMS[name]
-            )
-        return KalmanLikelihood().of(flat, self.learner.likelihood.data)
+        free = pt.concatenate(parts) * own.units + own.fixed[own.places]
+        flat, learner = pt.concatenate([free, own.fixed])[sources], self.learner
+        if isinstance(learner, FactorLearner):
+            _show(learner.form.variables(flat) if views else {})
+            return FactorLikelihood().of(flat, learner.likelihood.data)
+        for name in learner.form.free if views else ():
+            matrix = flat[learner.form.places[name]]
+            _show({name: (DIMS[name], matrix @ matrix.T if name in COVARIANCES else matrix)})
+        return KalmanLikelihood().of(flat, learner.likelihood.data)
 
     def variables(self, flats: Floats) -> dict[str, Floats]:
-        points = np.array(
-            [chart.point_of(self.chart, self.learner.unknowns, flat) for flat in flats]
-        )
+        points = np.array([self.learner.point_of(flat) for flat in flats])
         points[:, self._values.is_chi] = np.exp(points[:, self._values.is_chi])
         return self._values.variables(points)
 
     def flats(self, draws: dict[str, Floats], shape: tuple[int, ...]) -> Floats:
         points = self._values.of(draws, shape)
         points[..., self._values.is_chi] = np.log(points[..., self._values.is_chi])
-        return chart.flats(self.chart, points)
+        return self.learner.flats(points)
+
+
+class _Field:
+    """The values are the independent effects, in deviations of their prior."""
+
+    def __init__(self, learner: FieldLearner) -> None:
+        self.learner = learner
+
+    def likelihood(self, *, views: bool) -> TensorVariable:
+        learner, (rows, columns, values) = self.learner, self.learner.basis
+        point = pm.Normal(_NORMALS, shape=len(learner.curvatures))
+        flat = pt.zeros(learner.form.size)[rows].inc(values * point[columns])
+        _show(learner.form.variables(flat) if views else {})
+        return BoundLikelihood(learner.likelihood).of(flat, ())
+
+    def variables(self, flats: Floats) -> dict[str, Floats]:
+        return {_NORMALS: np.array([self.learner.point_of(flat) for flat in flats])}
+
+    def flats(self, draws: dict[str, Floats], shape: tuple[int, ...]) -> Floats:
+        return self.learner.flats(draws[_NORMALS])

@@ -1,12 +1,8 @@
-"""The prior of a state-space model, over points whose entries are independent.
+"""A prior of normal coefficients and inverse Wishart covariances, over independent entries.
 
 An entry stands for a standard normal value, or for the log of a chi-distributed one. A coefficient
-is a value times its deviation. The root of a covariance's block is D W^-1, for D the root of its
-scale and W Bartlett's lower triangle of values.
-
-Where the states can be rotated freely, they are taken in `symmetry.canonical` form. Reducing
-independent normals to that form leaves them independent, but for a chi-distributed weight in each
-row (Dumitriu and Edelman 2002), so the evidence is the same and the posterior has no rings.
+is its centre plus a value times its deviation. The root of a covariance is D W^-1, for D the root
+of its scale and W Bartlett's lower triangle of values.
 """
 
 import math
@@ -19,14 +15,13 @@ from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.compiled import inner_kernel, kernel
 from pgmlatent.core.likelihood import Likelihood
 from pgmlatent.evidence.density import CompiledDensity, Coordinates
-from pgmlatent.sequences.linear import symmetry
-from pgmlatent.sequences.linear.unknowns import Unknowns
 
 
 class Chart(NamedTuple):
     """For each entry: its place in the flat vector, its unit, and its chi's degrees or zero.
 
     The coefficients come first, and then a lower triangle, by rows, for each of `sizes`.
+    `fixed` is the flat vector in which every value is zero.
     """
 
     fixed: Floats
@@ -38,34 +33,19 @@ class Chart(NamedTuple):
     log_constant: float
 
 
-def chart_of(unknowns: Unknowns) -> Chart:
-    unknowns.require_prior()
-    form, by_place = unknowns.form, np.zeros(unknowns.form.size)
-    if unknowns.can_rotate:
-        rows = np.vstack([form.places["observation"][0], form.places["transition"][:-1]])
-        by_place[rows] = np.diag(np.arange(form.n, 0, -1)) - np.tri(form.n, k=-1).T
-    is_kept = by_place[unknowns.places] >= 0
-    places, units = [unknowns.places[is_kept]], [unknowns.deviations[is_kept]]
-    degrees = [by_place[places[0]]]
-    for block in unknowns.blocks:
-        row, column = np.tril_indices(len(block.rows))
-        places.append(block.places[row, column])
-        units.append(np.sqrt(block.scale[row]))
-        degrees.append((unknowns.delta + row) * (row == column))
-    halves = np.concatenate(degrees) / 2
+def normalised(
+    fixed: Floats, places: Integers, units: Floats, degrees: Floats, sizes: Integers
+) -> Chart:
     constant = sum(
-        (1 - h) * math.log(2) - math.lgamma(h) if h else -math.log(2 * math.pi) / 2 for h in halves
+        (1 - h) * math.log(2) - math.lgamma(h) if h else -math.log(2 * math.pi) / 2
+        for h in degrees / 2
     )
-    sizes = np.array([len(block.rows) for block in unknowns.blocks], np.int64)
-    return Chart(
-        unknowns.fixed,
-        np.concatenate(places),
-        np.concatenate(units),
-        2 * halves,
-        sizes,
-        len(places[0]),
-        float(constant),
-    )
+    n_coefficients = len(places) - int(sizes @ (sizes + 1)) // 2
+    return Chart(fixed, places, units, degrees, sizes, n_coefficients, float(constant))
+
+
+def curvatures(chart: Chart) -> Floats:
+    return np.where(chart.degrees > 0, 2 * chart.degrees, 1)
 
 
 def density(chart: Chart, likelihood: Likelihood) -> CompiledDensity:
@@ -77,32 +57,6 @@ def draw(chart: Chart, rng: np.random.Generator, n: int) -> Floats:
     points, is_chi = rng.standard_normal((n, len(chart.places))), chart.degrees > 0
     points[:, is_chi] = np.log(rng.chisquare(chart.degrees[is_chi], (n, is_chi.sum()))) / 2
     return points
-
-
-def flats(chart: Chart, points: Floats) -> Floats:
-    """Leading axes are kept."""
-    result = np.empty((*points.shape[:-1], len(chart.fixed)))
-    for own in np.ndindex(points.shape[:-1]):
-        parameters_at(chart, np.ascontiguousarray(points[own]), result[own])
-    return result
-
-
-def point_of(chart: Chart, unknowns: Unknowns, flat: Floats) -> Floats:
-    flat = symmetry.canonical(unknowns.form, flat) if unknowns.can_rotate else flat
-    values = [(flat[chart.places] / chart.units)[: chart.n_coefficients]]
-    for block in unknowns.blocks:
-        standard = unknowns.covariance(flat, block) / np.sqrt(np.outer(block.scale, block.scale))
-        root = np.linalg.cholesky(standard + 1e-6 * np.diag(np.diag(standard) + 1))
-        values.append(np.linalg.inv(root)[np.tril_indices(len(root))])
-    point, is_chi = np.concatenate(values), chart.degrees > 0
-    point[is_chi] = np.log(np.maximum(point[is_chi], 1e-12))
-    return point
-
-
-def tilt(chart: Chart, delta: float) -> Floats:
-    """The slopes to add to the log prior, for a density over the matrices and not over points."""
-    powers = np.repeat(delta + 2 * chart.sizes, chart.sizes * (chart.sizes + 1) // 2)
-    return (np.append(np.zeros(chart.n_coefficients), powers) - chart.degrees) * (chart.degrees > 0)
 
 
 @kernel
@@ -118,7 +72,7 @@ def parameters_at(chart: Chart, point: Floats, parameters: Floats) -> float:
         _invert(values[first:], d)
         first += d * (d + 1) // 2
     for i in range(len(point)):
-        parameters[chart.places[i]] = chart.units[i] * values[i]
+        parameters[chart.places[i]] += chart.units[i] * values[i]
     return total
 
 

@@ -1,4 +1,4 @@
-"""The evidence of a sequence model, by each method."""
+"""The evidence of a model with a `Learner`, by each method."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -9,12 +9,12 @@ from pgmlatent.core.arrays import Floats
 from pgmlatent.evidence import annealing
 from pgmlatent.evidence.density import CompiledDensity
 from pgmlatent.evidence.scoring import Score, Settings, above_bound
-from pgmlatent.sequences.family import Learner
+from pgmlatent.verbs.family import Learner
 
 _RESTARTS_OF_A_CHECK = 3
 
 
-class SequenceScorer:
+class LearnerScorer:
     def __init__(self, learner: Learner, settings: Settings) -> None:
         self.learner, self.settings = learner, settings
         self.n_parameters, self.cells = learner.n_parameters, learner.cells
@@ -24,8 +24,9 @@ class SequenceScorer:
 
     @property
     def methods(self) -> Mapping[str, Callable[[], Score]]:
-        shared = {"ais": self._ais, "smc": self._smc, "vb": self._vb, "bic": self._bic}
-        return {**shared, **self._own}
+        optional = {"vb": self._vb, "bic": self._bic}
+        shared = {name: optional[name] for name in self.learner.shared_methods}
+        return {"ais": self._ais, "smc": self._smc, **shared, **self._own}
 
     @property
     def automatic(self) -> str:
@@ -34,7 +35,8 @@ class SequenceScorer:
     @property
     def usual(self) -> tuple[str, ...]:
         can_anneal = annealing.is_affordable(self.learner.likelihood, self.settings)
-        return ("bic", *["vb"] * self.learner.has_bound, *["ais"] * can_anneal)
+        usual = {"bic": "bic" in self.methods, "vb": self.learner.has_bound, "ais": can_anneal}
+        return tuple(name for name, applies in usual.items() if applies)
 
     @cached_property
     def _density(self) -> tuple[CompiledDensity, Floats]:
@@ -54,11 +56,11 @@ class SequenceScorer:
         return self._checked(annealing.anneal(*self._density, self.settings))
 
     def _smc(self) -> Score:
-        from pgmlatent.backend import model_density, sequences, smc
+        from pgmlatent.backend import learners, model_density, smc
 
         if self.settings.kernel == "hmc":
             return self._checked(smc.hamiltonian_smc(self._density[0], self.settings))
-        model = sequences.model_of(self.learner, views=False)
+        model = learners.model_of(self.learner, views=False)
         return self._checked(smc.stock_smc(model_density.ModelDensity(model), self.settings))
 
     def _checked(self, score: Score) -> Score:

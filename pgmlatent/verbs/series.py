@@ -1,4 +1,4 @@
-"""A table as sequences of evenly spaced steps."""
+"""A table as sequences of evenly spaced steps. Independent rows are sequences of one step."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from pgmlatent.core.columns import Columns, plain
 from pgmlatent.core.errors import DataError, LimitError, SpecError, listed, warn
 from pgmlatent.core.measurements import numbers
 from pgmlatent.core.options import as_names
-from pgmlatent.sequences import clock
+from pgmlatent.verbs import clock
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -87,8 +87,9 @@ class Roles:
                 and (np.diff(cells) == 1).all()
             ):
                 warn(
-                    f"Column {name!r} counts the rows, and is modelled like the others. Name it as "
-                    "time=, or say which to model with columns=."
+                    f"Column {name!r} counts the rows, and is modelled like the others. Say which "
+                    "to model with columns="
+                    + ("." if isinstance(self, Rows) else ", or name it as time=.")
                 )
         return names
 
@@ -133,6 +134,17 @@ class Roles:
         return times, clock.even_step(times[order], bounds, "The index", remedy)
 
 
+@dataclass(frozen=True)
+class Rows(Roles):
+    """For a model of independent rows."""
+
+    def _sequences(self, table: Columns) -> tuple[Integers | slice, Integers, pd.Index]:
+        return slice(None), np.arange(len(table.data) + 1), table.data.index
+
+    def _times(self, table: Columns, order: Integers | slice, bounds: Integers) -> tuple[Any, Any]:
+        return table.data.index, None
+
+
 def _labels(table: Columns, name: str) -> pd.Index:
     """A column, or a level of the index."""
     if name not in table and name in table.data.index.names:
@@ -156,6 +168,10 @@ class Series:
     @property
     def columns(self) -> tuple[str, ...]:
         return self.roles.columns or ()
+
+    @property
+    def is_rows(self) -> bool:
+        return isinstance(self.roles, Rows)
 
     @property
     def n_steps(self) -> int:
@@ -186,6 +202,8 @@ class Series:
 
     def place(self, step: int) -> str:
         """For a message."""
+        if self.is_rows:
+            return f"row {plain(self.names[step])!r}"
         name = f" of sequence {plain(self.names[self.owners[step]])!r}" * bool(self.roles.sequence)
         return f"time {plain(self.times[self.order][step])}{name}"
 
@@ -230,14 +248,18 @@ class Series:
         if (self.weights == 1).all():
             return self
         require_room(float(self.weights @ np.diff(self.bounds)), len(self.columns))
-        copies = np.repeat(np.arange(len(self.weights)), self.weights.astype(int))
+        taken = self.taken(np.repeat(np.arange(len(self.weights)), self.weights.astype(int)))
+        return replace(taken, weights=np.ones(len(taken.weights)))
+
+    def taken(self, copies: Integers) -> "Series":
+        """These sequences, in this order."""
         lengths = np.diff(self.bounds)[copies]
         bounds = np.append(0, lengths.cumsum())
         steps = np.arange(bounds[-1]) + np.repeat(self.bounds[copies] - bounds[:-1], lengths)
         rows = np.arange(self.n_steps)[self.order][steps]
-        table, ones = Columns(self.table.data.iloc[rows]), np.ones(len(copies))
+        table, weights = Columns(self.table.data.iloc[rows]), self.weights[copies]
         names, times = self.names[copies], self.times[rows]
-        return Series(table, self.roles, slice(None), bounds, ones, names, times, self.step)
+        return Series(table, self.roles, slice(None), bounds, weights, names, times, self.step)
 
     def _labelled(
         self, variables: dict[str, Any], coords: dict[str, Any], times: pd.Index, owners: Integers

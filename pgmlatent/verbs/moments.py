@@ -7,6 +7,8 @@ import numpy as np
 from pgmlatent.core.arrays import Flags, Floats, Integers
 from pgmlatent.core.measurements import by_pattern
 
+RADIUS_95 = np.sqrt(-2 * np.log(0.05))
+
 _BISECTIONS = 60
 
 
@@ -31,6 +33,13 @@ def root_of(covariance: Floats) -> Floats:
     values, vectors = np.linalg.eigh(covariance / safe / safe.mT)
     # What is left of a zero by rounding would have a root of 1e-8.
     return scales * vectors * np.sqrt(np.where(values > 1e-15, values, 0))[..., None, :]
+
+
+def ellipse(mean: Floats, covariance: Floats) -> Floats:
+    """Points (..., 2, n) on the outline that holds 95% of a normal. Leading axes are kept."""
+    angles = np.linspace(0, 2 * np.pi, 80)
+    circle = RADIUS_95 * np.array([np.cos(angles), np.sin(angles)])
+    return mean[..., None] + root_of(covariance) @ circle
 
 
 class Average:

@@ -1,4 +1,4 @@
-"""Checking the vectors and matrices that users give a sequence model."""
+"""Checking the vectors and matrices that users give a model."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,0 +1,1 @@
+"""Conjugate-exponential models of independent rows of numbers."""

@@ -1,0 +1,1 @@
+"""Products of potentials, normalised by a partition function."""

@@ -1,0 +1,89 @@
+"""What a conditional random field with parameters, or draws of them, says about some cases."""
+
+from collections import Counter
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pgmlatent.core.arrays import Floats, Integers
+from pgmlatent.core.options import one_of
+from pgmlatent.core.parallel import each
+from pgmlatent.core.states import DiscreteColumn
+from pgmlatent.undirected.conditional.form import Form
+from pgmlatent.undirected.conditional.reading import LabelColumn
+from pgmlatent.undirected.conditional.sums import sums_of
+from pgmlatent.verbs.series import Series
+
+_MOST_VOTERS = 101
+
+
+class Inference:
+    """Results are averaged over `draws` (n, size). The labels to `ignore` count as blank."""
+
+    def __init__(
+        self,
+        form: Form,
+        series: Series,
+        max_tree_size: int,
+        draws: Floats,
+        ignore: Collection[str] = (),
+    ) -> None:
+        self.form, self.series, self.draws = form, series, draws
+        self.sums, self.allowed = sums_of(form, series, max_tree_size), []
+        self.has_value = np.zeros(series.n_steps, bool)
+        for name, states in form.states.items():
+            if name in ignore:
+                self.allowed.append(np.ones((series.n_steps, len(states)), bool))
+            else:
+                column = LabelColumn(name, series.table.get(name), states)
+                self.allowed.append(column.allowed(states)[series.order])
+                self.has_value |= column.has_value[series.order]
+        self.is_barred = ~np.concatenate([own.ravel() for own in self.allowed])
+
+    def by_sequence(self, flat: Floats) -> Floats:
+        return self.sums.by_sequence(flat, self.is_barred)
+
+    def marginals(self) -> dict[str, pd.DataFrame]:
+        totals = [np.zeros(own.shape) for own in self.allowed]
+        for flat in each(self.draws):
+            for total, own in zip(totals, self.sums.marginals(flat, self.is_barred), strict=True):
+                total += own / len(self.draws)
+        return {
+            name: self.series.frame(total, states)
+            for (name, states), total in zip(self.form.states.items(), totals, strict=True)
+        }
+
+    def predict(self, node: str) -> pd.DataFrame:
+        return self.marginals()[one_of("label", node, self.form.labels)].rename_axis(columns=node)
+
+    def expected_cells(self) -> dict[str, Integers]:
+        """For each sequence, the labels that the most draws find most probable."""
+        voters = self.draws[:: -(-len(self.draws) // _MOST_VOTERS)]
+        votes = np.array([self._completed(flat, None) for flat in each(voters)])
+        codes, bounds = votes[0], self.series.bounds
+        for first, last in zip(bounds, bounds[1:] if len(votes) > 1 else (), strict=False):
+            own = [vote.tobytes() for vote in votes[..., first:last]]
+            codes[:, first:last] = votes[
+                own.index(Counter(own).most_common(1)[0][0]), :, first:last
+            ]
+        return dict(zip(self.form.labels, codes, strict=True))
+
+    def drawn_cells(self, flat: Floats, rng: np.random.Generator) -> dict[str, Integers]:
+        return dict(zip(self.form.labels, self._completed(flat, rng), strict=True))
+
+    def labelled(self, cells: dict[str, Integers]) -> pd.DataFrame:
+        columns = {
+            name: pd.Categorical.from_codes(self.series.restored(codes), self.form.states[name])
+            for name, codes in cells.items()
+        }
+        return pd.DataFrame(columns, self.series.table.data.index)
+
+    def filled(self, name: str, column: pd.Series, cells: Any) -> Any:
+        states = self.form.states[name]
+        is_known = LabelColumn(name, column, states).is_single
+        return DiscreteColumn(name, column.where(is_known)).filled(cells, states)
+
+    def _completed(self, flat: Floats, rng: np.random.Generator | None) -> Integers:
+        return self.sums.completed(self.sums.tables(flat, self.is_barred)[0], rng)
