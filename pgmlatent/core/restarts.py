@@ -56,7 +56,14 @@ class Search:
         whole_number("max_iter", self.max_iter)
         positive_number("tol", self.tol, or_zero=True)
 
-    def run(self, objective: Climbable, starts: Sequence[Floats], title: str) -> Optimum:
+    def run(
+        self,
+        objective: Climbable,
+        starts: Sequence[Floats],
+        title: str,
+        is_spurious: Callable[[Floats], bool] = lambda point: False,
+    ) -> Optimum:
+        """A run that ends at a spurious point counts as -inf."""
         passes = len(starts) * min(self.max_iter, _TYPICAL_PASSES)
         runs = self.workers.map(
             partial(objective.climb, max_iter=self.max_iter, tol=self.tol),
@@ -65,6 +72,9 @@ class Search:
             seconds=passes * objective.seconds,
         )
         values = np.array([run.objective for run in runs])
+        for position in np.flatnonzero(np.isfinite(values)):
+            if is_spurious(runs[position].point):
+                values[position] = -np.inf
         best, doubts = runs[int(values.argmax())], []
         if not best.converged and self.tol > 0:
             doubts.append(

@@ -96,7 +96,7 @@ class Roles:
     def _sequences(self, table: Columns) -> tuple[Integers | slice, Integers, pd.Index]:
         if self.sequence is None:
             return slice(None), np.array([0, len(table.data)]), pd.RangeIndex(1, name="sequence")
-        codes, names = pd.factorize(_labels(table, self.sequence))
+        codes, names = pd.factorize(labels_of(table, self.sequence))
         if (codes < 0).any():
             row = plain(table.data.index[codes.argmin()])
             raise DataError(f"Column {self.sequence!r} is blank in row {row!r}. Name its sequence.")
@@ -106,7 +106,7 @@ class Roles:
     def _times(self, table: Columns, order: Integers | slice, bounds: Integers) -> tuple[Any, Any]:
         """Each row's time, in the table's order, and the step between them."""
         if self.time is not None:
-            if (times := clock.as_times(_labels(table, self.time))) is None:
+            if (times := clock.as_times(labels_of(table, self.time))) is None:
                 raise DataError(
                     f"Column {self.time!r} holds neither numbers nor dates such as 2020-01-31. "
                     "Convert it with pandas.to_datetime."
@@ -122,7 +122,12 @@ class Roles:
             index = (
                 index.droplevel(self.sequence) if index.nlevels > 1 else index.get_level_values(0)
             )
-        times = clock.as_times(index)
+        remedy = "If the index is not time, drop it with reset_index(drop=True)."
+        if (times := clock.as_times(index)) is None and clock.look_like_dates(index):
+            raise DataError(
+                f"The index has text such as {index[0]!r}, whose order cannot be checked. Convert "
+                f"it with pandas.to_datetime or pandas.PeriodIndex. {remedy}"
+            )
         is_numbering = self.sequence and index.name is None and index.dtype.kind in "iu"
         if times is None or is_numbering or (self.sequence and index.name == self.sequence):
             if self.sequence is None:
@@ -130,7 +135,6 @@ class Roles:
             steps = np.empty(len(index), dtype=np.int64)
             steps[order] = np.arange(len(index)) - np.repeat(bounds[:-1], np.diff(bounds))
             return pd.Index(steps), 1
-        remedy = "If the index is not time, drop it with reset_index(drop=True)."
         return times, clock.even_step(times[order], bounds, "The index", remedy)
 
 
@@ -145,7 +149,7 @@ class Rows(Roles):
         return table.data.index, None
 
 
-def _labels(table: Columns, name: str) -> pd.Index:
+def labels_of(table: Columns, name: str) -> pd.Index:
     """A column, or a level of the index."""
     if name not in table and name in table.data.index.names:
         return table.data.index.get_level_values(name)
@@ -227,18 +231,20 @@ class Series:
         return self._labelled(own, coords, self.times, self.restored(self.owners))
 
     def future(self, steps: int, variables: dict[str, Any], coords: dict[str, Any]) -> "xr.Dataset":
-        """The same for `steps` more of each sequence. Without a step, times count from 1."""
-        lasts = self.times[self.order][self.bounds[1:] - 1]
-        step = 1 if self.step is None and lasts.dtype.kind in "iu" else self.step
-        times = [
-            time
-            for last in lasts
-            for time in (
-                clock.ahead(0, 1, steps) if step is None else clock.ahead(last, step, steps)
-            )
-        ]
-        owners = np.repeat(np.arange(len(lasts)), steps)
-        return self._labelled(variables, coords, pd.Index(times), owners)
+        """The same for `steps` more of each sequence."""
+        owners = np.repeat(np.arange(len(self.names)), steps)
+        return self._labelled(variables, coords, self.times_ahead(steps), owners)
+
+    @property
+    def last_times(self) -> pd.Index:
+        return self.times[self.order][self.bounds[1:] - 1]
+
+    def times_ahead(self, steps: int) -> pd.Index:
+        """Of each sequence in turn. Without a step they count from 1."""
+        lasts, step = self.last_times, self.step
+        if step is None:
+            lasts, step = lasts if lasts.dtype.kind in "iu" else [0] * len(lasts), 1
+        return pd.Index([last + step * (i + 1) for last in lasts for i in range(steps)])
 
     def reordered(self, columns: tuple[str, ...]) -> "Series":
         return replace(self, roles=replace(self.roles, columns=columns))

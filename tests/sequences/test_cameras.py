@@ -185,3 +185,13 @@ def test_doubtful_maps_warn(scene):
 def test_bad_input_names_its_cause(scene, change, options, message):
     with pytest.raises((pgl.DataError, pgl.SpecError, pgl.LimitError), match=message):
         pgl.localize_and_track(change(scene.sightings), **options)
+
+
+@pytest.mark.parametrize("jitter", [1e-13, 1e-6, 1e-3])
+def test_times_that_are_nearly_equal_change_little(scene, jitter):
+    sightings = scene.sightings
+    plain = pgl.localize_and_track(sightings)
+    times = sightings.time + jitter * np.random.default_rng(0).random(len(sightings))
+    shaken = pgl.localize_and_track(sightings.assign(time=times), anchor=plain.anchor)
+    deviations = plain.cameras[[f"{axis}_sd" for axis in POSE]].values
+    assert (abs(shaken.cameras - plain.cameras)[POSE] <= 0.3 * deviations + 1e-9).all(axis=None)

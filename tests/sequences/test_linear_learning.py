@@ -312,3 +312,43 @@ def test_relevance_priors_switch_off_unneeded_states(n):
     )
     assert (fit.model.relevance > 1e-6).sum() == n
     assert f"need {n} of the 5 states" in fit.notes[-1]
+
+
+@quiet
+def test_a_state_that_carries_the_level_stays_on():
+    data = planted(p=4, steps=200)[1] + 1000
+    fit = pgl.StateSpaceModel(4).fit_variational(data, restarts=1, random_seed=0)
+    ahead = fit.model.forecast(data, 20).observation_mean[-1]
+    assert (abs(ahead - 1000) < 3 * data.std().values).all()
+
+
+@quiet
+def test_a_search_that_hides_a_diffuse_start_is_not_a_maximum():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"y": rng.normal(size=120).cumsum() + rng.normal(size=120)})
+    both = {"transition": [1, None], "observation": [1, 1], "transition_cov": "diagonal"}
+    with pytest.raises(pgl.SpecError, match="With a diffuse start"):
+        pgl.StateSpaceModel(**both, initial_cov="diffuse").fit(data, random_seed=0)
+    data["y"] += (
+        pgl.StateSpaceModel(
+            transition=-0.7, observation=3, transition_cov=1, observation_cov=1, **START
+        )
+        .simulate(120, random_seed=0)
+        .y0
+    )
+    fit = pgl.StateSpaceModel(**both, initial_cov="diffuse").fit(data, restarts=10, random_seed=0)
+    estimate, error = fit.parameters.loc["transition[1, 1]"]
+    assert abs(estimate + 0.7) < 4 * error
+    late = data.assign(id=data.index // 60, y=data.y.mask(data.index == 60))
+    with pytest.raises(pgl.SpecError, match="With a diffuse start"):
+        pgl.StateSpaceModel(observation=1, initial_cov="diffuse", sequence="id").fit(late)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_variance_at_its_floor_is_always_reported(seed):
+    data = pd.DataFrame(
+        {"y": np.tile([1, -1], 40) + np.random.default_rng(seed).normal(0, 0.3, 80)}
+    )
+    level = pgl.StateSpaceModel(transition=1, observation=1, initial_cov="diffuse")
+    with pytest.warns(pgl.ModelWarning, match="is at zero"):
+        level.fit(data, tol=1e-14, random_seed=seed)

@@ -171,3 +171,78 @@ def test_the_families_can_be_compared_and_resumed(tmp_path):
         )
     fixed = pgl.StateSpaceModel(**WALK)
     assert fixed.evidence(data).log_evidence == fixed.log_likelihood(data).item()
+
+
+@pytest.mark.parametrize(
+    ("times", "known"),
+    [
+        (pd.bdate_range("2021-01-04", periods=7), 5),
+        (pd.bdate_range("2021-01-04", periods=8, freq="C", holidays=["2021-01-06"]), 6),
+        (pd.date_range("2021-01-01", periods=8, freq="SMS"), 6),
+        (pd.date_range("2021-01-01", periods=3), 1),
+        (pd.period_range("2021-01", periods=3, freq="M"), 1),
+    ],
+)
+def test_a_forecast_follows_the_frequency_of_the_index(make, times, known):
+    ahead = make().forecast(pd.DataFrame({"y": Y[:known]}, times[:known]), 2)
+    assert list(ahead.indexes["time"]) == list(times[known:])
+
+
+@pytest.mark.parametrize("unit", ["ns", "ms"])
+@pytest.mark.parametrize("origin", [pd.Timedelta(0), pd.Timestamp("2021-01-01")])
+def test_rounded_times_are_even(make, origin, unit):
+    times = origin + pd.to_timedelta(np.arange(7) / 30, "s").round(unit)
+    ahead = make().forecast(pd.DataFrame({"y": Y}, times[:6])).indexes["time"]
+    assert abs(ahead[0] - times[6]) < pd.Timedelta("1ms")
+
+
+@pytest.mark.parametrize(
+    "pattern", ["0{}/01/2020", "201{}Q3", "1.{}.2020 12:00", "2020-03-01T1{0}:00+0{0}:00"]
+)
+def test_text_dates_out_of_order_get_a_message(make, pattern):
+    with pytest.raises(pgl.DataError, match="The index"):
+        make().filter(pd.DataFrame({"y": Y}, [pattern.format(i) for i in (3, 1, 2, 4, 5, 7)]))
+
+
+def test_series_of_parameters_are_read_by_their_labels():
+    chain = CHAIN | {"states": ["low", "high"]}
+    labelled = {
+        name: pd.Series(chain[name], chain["states"])[::-1] for name in ("means", "covariances")
+    }
+    data = pd.DataFrame({"y": Y, "z": Y[::-1]})
+    a, b = (pgl.HiddenMarkovModel(**own).log_likelihood(data) for own in (chain, chain | labelled))
+    assert a.item() == b.item()
+    walk = WALK | {"observation": [1, 2], "observation_cov": [1, 9], "intercept": [0, 1]}
+    for name in ("observation", "observation_cov"):
+        own = walk | {name: pd.Series(walk[name], ["y", "z"])[::-1]}
+        assert_allclose(
+            getattr(pgl.StateSpaceModel(**own, columns=["y", "z"]), name).sum(axis=1), walk[name]
+        )
+        assert pgl.StateSpaceModel(**own).columns == ("z", "y")
+    two = WALK | {"states": ["a", "b"], "observation": pd.Series({"b": 3, "a": 1})}
+    model = pgl.StateSpaceModel(**two | {"transition": pd.Series({"b": 0.5, "a": 1})})
+    assert (model.observation.tolist(), model.transition[1, 1]) == ([[1, 3]], 0.5)
+
+
+def test_controls_are_matched_by_sequence_and_time():
+    model = pgl.StateSpaceModel(**WALK, control=1, controls="u", time="t", sequence="id")
+    data = pd.DataFrame({"id": list("bbbaaa"), "t": [0, 1, 2, 5, 6, 7], "y": Y, "u": 0.0})
+    controls = pd.DataFrame({"id": list("abab"), "t": [8, 3, 9, 4], "u": [10.0, 20, 0, 0]})
+    means = model.forecast(data, 2, controls=controls).state_mean.values.reshape(2, 2)
+    assert_allclose(np.diff(means).ravel(), [20, 10])
+    assert list(model.simulate(2, sequences=2, controls=controls).u) == [10, 0, 20, 0]
+    with pytest.raises(pgl.DataError, match="time 4 where the forecast has 3"):
+        model.forecast(data, 2, controls=controls[::-1])
+    with pytest.raises(pgl.DataError, match="not sorted"):
+        model.simulate(2, sequences=2, controls=controls[::-1])
+    with pytest.raises(pgl.DataError, match="2 rows for each sequence"):
+        model.forecast(data, 2, controls=controls.replace("a", "c"))
+
+
+def test_update_remembers_which_sensor_is_which():
+    model = pgl.StateSpaceModel(**WALK | {"observation": [1, 5]})
+    data = pd.DataFrame({"y": Y, "z": Y[::-1]})
+    first = model.update(None, data.iloc[0])
+    for state in (first, model.filter(data[:1])):
+        state = model.update(state, data.iloc[1, ::-1].to_dict())
+        assert_allclose(state.state_mean, model.filter(data).state_mean[1])

@@ -16,6 +16,7 @@ from pgmlatent.sequences.cameras.motion import quarter_turn, rotations, step_mat
 from pgmlatent.sequences.cameras.sightings import Sightings
 
 _MOST_STEPS, _TOL = 200, 1e-6
+_STIFFEST = 1e-4
 # What the sightings say nothing of, such as the heading of a camera with one, is left this wide.
 _HEADING_VARIANCE = np.pi**2 / 3
 
@@ -75,7 +76,10 @@ class Batch:
     @cached_property
     def _walk(self) -> tuple[Any, Any]:
         """A and B, such that a step's standardised push is A x[t+1] - B x[t]."""
-        transitions, noises = step_matrices(np.diff(self.sightings.clock))
+        gaps, deviation = np.diff(self.sightings.clock), self.sightings.deviations.min()
+        # Times that are nearly equal would be tied more tightly than doubles can hold.
+        least = (_STIFFEST * deviation / self.acceleration) ** (2 / 3)
+        transitions, noises = step_matrices(gaps)[0], step_matrices(np.maximum(gaps, least))[1]
         whiteners = np.linalg.inv(np.linalg.cholesky(noises)) / self.acceleration
         return np.kron(whiteners, np.eye(2)), np.kron(whiteners @ transitions, np.eye(2))
 

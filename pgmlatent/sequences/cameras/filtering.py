@@ -59,7 +59,7 @@ def _carried(arms: Floats) -> Floats:
 class _Belief:
     def __init__(self, sightings: Sightings, acceleration: float, anchor: int) -> None:
         self.sightings, self.acceleration = sightings, acceleration
-        size, gap = _CAMERAS + 5 * len(sightings.names), np.median(np.diff(sightings.clock))
+        size, gap = _CAMERAS + 5 * len(sightings.names), sightings.usual_gap
         self.mean, self.cov = np.zeros(size), np.zeros((size, size))
         own = np.flatnonzero(sightings.cameras == anchor)[0]
         self.mean[:2], vague = sightings.readings[own], _VAGUE * sightings.deviations[own].max()

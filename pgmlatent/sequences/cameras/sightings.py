@@ -85,6 +85,13 @@ class Sightings:
         """Where each step's sightings begin."""
         return np.searchsorted(self.steps, np.arange(len(self.clock) + 1))
 
+    @property
+    def usual_gap(self) -> float:
+        """Between one camera's sightings, as different cameras may be a moment apart."""
+        order = np.argsort(self.cameras, kind="stable")
+        gaps = np.diff(self.clock[self.steps[order]])[np.diff(self.cameras[order]) == 0]
+        return float(np.median(gaps) if len(gaps) else self.clock[-1])
+
     def scaled(self, factor: float) -> Self:
         return replace(self, deviations=factor * self.deviations)
 

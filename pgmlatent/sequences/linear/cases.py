@@ -64,6 +64,12 @@ class Cases:
         lags[bounds[:-1] if lagged else []] = np.nan
         return found.means, found.roots, lags
 
+    def start_variances(self, flat: Floats) -> Floats:
+        """Of the first state, given the rows, in each sequence that determines it."""
+        found, totals = self.filtered(flat, to_smooth=True)
+        kalman.run_smoother(self.readings, found, np.empty((0, self.form.n, self.form.n)))
+        return found.roots[self.readings.bounds[:-1][totals[:, 1] == 0]].diagonal(0, 1, 2)
+
     def place(self, step: int) -> str:
         """The readings may run on past the end of each of the series' sequences."""
         owner = int(np.searchsorted(self.readings.bounds, step, "right")) - 1

@@ -12,21 +12,37 @@ from pgmlatent.sequences.linear.unknowns import Unknowns
 _TINY, _EXACT_FIT = 1e-10, 0.5
 _NEAR_THE_SCALE = 0.5
 _FAR_FROM_ZERO = 3
+_UNSEEN = 1e3
+
+NO_DIFFUSE_MAXIMUM = (
+    "With a diffuse start, the rows must determine the first state whatever the free cells of "
+    "transition and observation are, or the likelihood has no maximum. Give initial_mean and "
+    "initial_cov, or None to learn them."
+)
 
 
 def require_fixed_diffuse_part(cases: Cases, unknowns: Unknowns) -> None:
     """The diffuse likelihood grows without bound as the start is seen more faintly."""
-    if not (cases.form.is_diffuse and {"transition", "observation"} & set(cases.form.free)):
+    if not _may_hide_start(cases.form):
         return
     flat = unknowns.fixed.copy()
     for block in unknowns.blocks:
         flat[block.places] = np.diag(block.units)
-    if cases.filtered(flat)[1][:, 1].all():
-        raise SpecError(
-            "With a diffuse start, the fixed cells of transition and observation must be enough to "
-            "determine the first state, or the likelihood has no maximum. Give initial_mean and "
-            "initial_cov, or None to learn them."
-        )
+    unseen = cases.filtered(flat)[1][:, 1]
+    flat[unknowns.places] = unknowns.units / np.sqrt(np.arange(len(unknowns.units)) + 2.5)
+    if unseen.all() or (unseen > cases.filtered(flat)[1][:, 1]).any():
+        raise SpecError(NO_DIFFUSE_MAXIMUM)
+
+
+def hides_start(cases: Cases, unknowns: Unknowns, flat: Floats) -> bool:
+    """Whether a search has run off to where that likelihood is infinite."""
+    if not _may_hide_start(cases.form):
+        return False
+    return not (cases.start_variances(flat) < (_UNSEEN * unknowns.state_sizes) ** 2).all()
+
+
+def _may_hide_start(form: Form) -> bool:
+    return form.is_diffuse and bool({"transition", "observation"} & set(form.free))
 
 
 def require_maximum(cases: Cases, unknowns: Unknowns, flat: Floats) -> None:
@@ -73,6 +89,13 @@ def impacts(form: Form, flat: Floats) -> Floats:
     shocks = np.linalg.norm(own.state_noise, axis=1)
     shocks = np.where(shocks > 0, shocks, np.linalg.norm(own.start_root, axis=1))
     return np.linalg.norm(symmetry.effects(form, flat), axis=0) * shocks
+
+
+def reaches(cases: Cases, flat: Floats) -> Floats:
+    """The same for the whole of each state, which may carry a level and have no shocks."""
+    sizes = np.sqrt((cases.smoothed(flat)[0] ** 2).mean(axis=0))
+    effects = np.linalg.norm(symmetry.effects(cases.form, flat), axis=0)
+    return np.maximum(impacts(cases.form, flat), effects * sizes)
 
 
 def switched_off(form: Form, is_off: Flags) -> tuple[str, ...]:

@@ -48,7 +48,9 @@ class Inference:
             "state_mean": (STATE, average.mean),
             "state_cov": (SQUARE, average.variance),
         }
-        return self.series.dataset(own | variables, self.form.coords)
+        result = self.series.dataset(own | variables, self.form.coords)
+        # So that `update` can tell the sensors apart in a model that does not name them.
+        return result if smoothed else result.assign_attrs(columns=list(self.form.columns))
 
     def forecast(self, steps: int, level: float, inputs: Floats) -> "xr.Dataset":
         """inputs: (sequences x steps, k)"""

@@ -106,8 +106,8 @@ class Learner(SmoothLearner):
             )
             flat = self.flats(point)
         else:
-            objective = Smooth(surface.at, self.likelihood.seconds)
-            optimum = search.run(objective, [surface.point(own) for own in starts], "The search")
+            points = [surface.point(own) for own in starts]
+            optimum = self._climb(search, surface.at, surface.flat, points)
             flat = surface.flat(optimum.best.point)
         if self.unknowns.can_rotate:
             flat = symmetry.canonical(self.form, flat)
@@ -141,7 +141,7 @@ class Learner(SmoothLearner):
             )
             chosen = brief.run(variational.with_relevance(), starts, "Relevance").best.point
             starts = [self._principal(variational.flat(chosen))]
-            is_off = diagnostics.impacts(self.form, starts[0]) < _SWITCHED_OFF
+            is_off = diagnostics.reaches(self.cases, starts[0]) < _SWITCHED_OFF
             variational = variational.without(is_off)
             remarks += diagnostics.switched_off(self.form, is_off)
         optimum = search.run(variational, starts, "Variational EM")
@@ -211,8 +211,24 @@ class Learner(SmoothLearner):
         units = np.where(own.degrees > 0, 1, units[own.places])
         at = partial(_tilted, own, self.likelihood, units, tilt)
         points = [self.point_of(flat) / units for flat in starts]
-        optimum = search.run(Smooth(at, self.likelihood.seconds), points, "The search")
+        optimum = self._climb(search, at, lambda scaled: self.flats(scaled * units), points)
         return optimum, optimum.best.point * units
+
+    def _climb(
+        self,
+        search: Search,
+        at: Callable[[Floats], tuple[float, Floats]],
+        flat_at: Callable[[Floats], Floats],
+        points: list[Floats],
+    ) -> Optimum:
+        def is_spurious(point: Floats) -> bool:
+            return diagnostics.hides_start(self.cases, self.unknowns, flat_at(point))
+
+        objective = Smooth(at, self.likelihood.seconds)
+        optimum = search.run(objective, points, "The search", is_spurious)
+        if self.form.is_diffuse and np.isneginf(optimum.values).all():
+            raise SpecError(diagnostics.NO_DIFFUSE_MAXIMUM)
+        return optimum
 
     def _peak(self, seed: np.random.SeedSequence, cores: int | None = 1) -> laplace.Mode:
         search = Search(None, 2000, 1e-4, Workers(cores))

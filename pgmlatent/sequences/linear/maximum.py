@@ -86,7 +86,8 @@ class Surface:
         is_variance = np.array(
             [name.endswith("cov") and len(set(cell)) == 1 for name, cell in self.unknowns.cells]
         )
-        at_zero = is_variance & ~is_unknown & (values < _AT_ZERO * errors)
+        least = _AT_ZERO * errors + 10 * self._floors(point)
+        at_zero = is_variance & ~is_unknown & (values < least)
         labels, doubts = np.array(names, object), []
         if is_unknown.any():
             doubts.append(
@@ -99,6 +100,13 @@ class Surface:
                 "error and intervals may be too narrow. Fix it at 0, or use sample."
             )
         return np.where(is_unknown | at_zero | (errors == 0), np.nan, errors), tuple(doubts)
+
+    def _floors(self, point: Floats) -> Floats:
+        """The least that each free variance can be."""
+        flat = self.flat(point)
+        for block in self.unknowns.blocks:
+            flat[block.places] = np.diag(block.units) * math.sqrt(_floor(block))
+        return self.unknowns.values(flat)
 
     def _blocks(self, point: Floats) -> list[tuple[Block, Floats]]:
         """Each with a lower triangle of its entries."""
@@ -114,9 +122,13 @@ def _is_free(block: Block) -> Flags:
     return np.tril(np.isnan(block.given))
 
 
+def _floor(block: Block) -> float:
+    return _FLOOR if len(block.rows) > 1 else _FLOOR_ALONE
+
+
 def _standard(block: Block, own: Floats) -> Floats:
     if block.is_whole:
-        return own @ own.T + (_FLOOR if len(own) > 1 else _FLOOR_ALONE) * np.eye(len(own))
+        return own @ own.T + _floor(block) * np.eye(len(own))
     return (
         own + np.tril(own, -1).T + np.nan_to_num(block.given) / np.outer(block.units, block.units)
     )

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Floats
-from pgmlatent.core.columns import Columns
 from pgmlatent.core.errors import DataError, SpecError, listed
 from pgmlatent.core.options import RandomSeed, generator, whole_number
 from pgmlatent.core.traces import posterior_of
 from pgmlatent.sequences.linear import diagnostics, streaming
 from pgmlatent.sequences.linear.cases import Cases
+from pgmlatent.sequences.linear.controls import with_controls
 from pgmlatent.sequences.linear.form import DIMS, Form
 from pgmlatent.sequences.linear.inference import Inference
 from pgmlatent.sequences.linear.learner import Learner
@@ -133,9 +133,8 @@ class StateSpaceModel(SequenceModel):
         """
         count, level = whole_number("steps", steps), checked_level(level)
         inference = self._inference(data, posterior)
-        table = self._with_controls(
-            pd.DataFrame(index=range(count * len(inference.series.names))), count, controls
-        )
+        table = pd.DataFrame(index=range(count * len(inference.series.names)))
+        table = with_controls(table, self._roles, controls, count, inference.series)
         return inference.forecast(
             count, level, inference.form.inputs(Roles(("",), None, None).read(table))
         )
@@ -148,8 +147,9 @@ class StateSpaceModel(SequenceModel):
         """
         form, flat = self._require_parameters()
         if self.columns is None and hasattr(row, "keys"):
-            names = map(str, row.keys())
+            names = getattr(state, "attrs", {}).get("columns") or map(str, row.keys())
             form = self._spec.form(tuple(own for own in names if own not in self._roles.others))
+            return streaming.update(form, flat, state, row).assign_attrs(columns=list(form.columns))
         return streaming.update(form, flat, state, row)
 
     def simulate(
@@ -164,9 +164,8 @@ class StateSpaceModel(SequenceModel):
     ) -> pd.DataFrame:
         """`n` rows of each sequence. `latent` adds the states. Unnamed columns are y0, y1, ..."""
         (form, draws), rng = self._draws(posterior, None), generator(random_seed)
-        table = self._with_controls(
-            self._layout(n, sequences, form.n + len(form.columns)), n, controls
-        )
+        table = self._layout(n, sequences, form.n + len(form.columns))
+        table = with_controls(table, self._roles, controls, n)
         series = replace(self._roles, columns=form.columns).read(table)
         values = form.simulated(draws[rng.integers(len(draws))], series, rng)
         states = values.pop(None)
@@ -186,24 +185,6 @@ class StateSpaceModel(SequenceModel):
 
     def _unknowns(self) -> str:
         return listed(self._free)
-
-    def _with_controls(
-        self, table: pd.DataFrame, n: int, controls: pd.DataFrame | None
-    ) -> pd.DataFrame:
-        """`controls` has a row for each of the table's, or `n` that every sequence shares."""
-        if not (names := self._spec.controls):
-            return table
-        if controls is None:
-            raise SpecError(
-                f"The model has no distribution for {listed(names)}. Pass a DataFrame of them as "
-                "controls=."
-            )
-        given = Columns(controls)
-        if len(controls) not in (n, len(table)):
-            raise DataError(f"controls has {len(controls):,} rows, but {n:,} are needed.")
-        return table.assign(
-            **{name: np.resize(given.get(name).to_numpy(), len(table)) for name in names}
-        )
 
     def _draws(self, posterior: Any, columns: tuple[str, ...] | None) -> tuple[Form, Floats]:
         if posterior is None:

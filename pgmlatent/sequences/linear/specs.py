@@ -68,8 +68,16 @@ class Spec:
 
     @property
     def labelled_columns(self) -> tuple[str, ...] | None:
-        index = getattr(self.matrices["observation"], "index", pd.RangeIndex(0))
-        return None if isinstance(index, pd.RangeIndex) else as_names(index)
+        for name in (name for name, dims in DIMS.items() if dims[0] == "column"):
+            own = self.matrices[name]
+            is_row = np.ndim(own) == 1 and name != "observation_cov" and self._width(name) > 1
+            is_labelled = isinstance(own, pd.DataFrame | pd.Series) and not is_row
+            if is_labelled and not isinstance(own.index, pd.RangeIndex):
+                return as_names(own.index)
+        return None
+
+    def _width(self, name: str) -> int:
+        return len({"observation": self.states, "feedthrough": self.controls}.get(name, [name]))
 
     def form(self, columns: tuple[str, ...]) -> Form:
         _require_small(len(columns), "columns")
@@ -122,8 +130,7 @@ def _checked(name: str, value: Any) -> Any:
     array = as_array(name, value, blanks=True)
     if array.ndim > len(DIMS[name]):
         raise SpecError(f"{name} has shape {array.shape}. Matrices are the same at every step.")
-    is_labelled = isinstance(value, pd.DataFrame | pd.Series) and array.ndim == len(DIMS[name])
-    return value.astype(float) if is_labelled else array
+    return value.astype(float) if isinstance(value, pd.DataFrame | pd.Series) else array
 
 
 def _size(matrices: Mapping[str, Any], dimension: str) -> int | None:
@@ -148,6 +155,8 @@ def _shaped(name: str, value: Any, axes: list[tuple[str, ...]]) -> Floats:
     if np.ndim(value) == 0 and (np.isnan(value) or not value or len(shape) == 1):
         value = np.full(shape, value)
     elif np.ndim(value) < len(shape):
+        if isinstance(value, pd.Series) and len(value) in shape and len(value) > 1:
+            value = by_labels(name, value, [axes[shape.index(len(value))]], blanks=True)
         if (
             shape[0] == shape[1]
             and np.shape(value) in ((), shape[:1])

@@ -210,7 +210,7 @@ def checked_probabilities(name: str, given: Any, axes: tuple[States, ...]) -> Fl
 def checked_normals(form: Form, means: Any, covariances: Any) -> tuple[Floats, Floats]:
     axes, n = (form.states, form.measured), len(form.measured)
     means, covariances = (
-        as_array(name, own)[:, None] if n == 1 and as_array(name, own).ndim == 1 else own
+        by_labels(name, own, axes[:1])[:, None] if n == 1 == as_array(name, own).ndim else own
         for name, own in (("means", means), ("covariances", covariances))
     )
     if as_array("covariances", covariances).ndim == 2:

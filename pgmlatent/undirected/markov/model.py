@@ -123,7 +123,7 @@ class MarkovNetwork(Answering, Maximised):
         )
 
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
-        """Draw the graph or, if the factors were listed, the factor graph with squares f1, f2, ..."""
+        """Draw the graph or, for listed factors, the factor graph with squares f1, f2, ..."""
         graph = specs.factor_graph(self._graph, self._factors) if self._is_listed else self._graph
         return graph.plot(ax=ax)
 
