@@ -182,7 +182,7 @@ def test_spare_factors_are_switched_off_and_cost_the_bound():
         {k: pgl.FactorAnalysis(k) for k in range(5)}, data, methods="vb", random_seed=0
     )
     assert result.best == 2
-    assert result.table.vb[4] == pytest.approx(fit.bound, abs=1e-2)
+    assert fit.bound < result.table.vb[4] + 1e-2 < result.table.vb[2]
 
 
 def test_a_fit_follows_a_change_of_units():

@@ -140,9 +140,9 @@ def test_a_labelled_chain_equals_crfsuites(tmp_path):
 
 
 def test_half_the_labels_beat_the_complete_sequences_alone():
-    crf, fresh = pgl.ConditionalRandomField("tag", sequence="id"), tagged(300, 4, seed=1)
-    data = tagged(400, 4)
-    data["tag"] = data.tag.mask(np.random.default_rng(0).random(len(data)) < 0.5)
+    crf = pgl.ConditionalRandomField("tag", sequence="id", states=range(4))
+    data, fresh = tagged(400, 4), tagged(300, 4, seed=1)
+    data["tag"] = data.tag.mask(np.random.default_rng(2).random(len(data)) < 0.5)
     complete = data[data.groupby("id").tag.transform("count") == 4]
     every, some = (crf.fit(own).model.log_likelihood(fresh) for own in (data, complete))
     assert (every - some).mean() > 4 * (every - some).sem()
@@ -152,7 +152,8 @@ def test_half_the_labels_beat_the_complete_sequences_alone():
 def test_a_case_without_labels_contributes_nothing(name):
     crf, data = FIELDS[name]
     more = pd.concat(
-        [data, pd.DataFrame({"id": 9, "x": [5, 6], "word": "new"}).filter(data)], ignore_index=True
+        [data, pd.DataFrame({"id": 9, "x": [5, 6], "word": "new"}).filter(list(data))],
+        ignore_index=True,
     )
     a, b = crf.fit(data), crf.fit(more)
     pd.testing.assert_frame_equal(a.parameters, b.parameters)

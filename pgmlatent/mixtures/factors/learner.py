@@ -125,22 +125,22 @@ class Learner(SmoothLearner):
         flat = self._restored(rows)
         return Found(flat, optimum, self._value(flat), lambda: (self.form.frame(flat), ()))
 
-    def bound(
-        self, search: Search, seed: np.random.SeedSequence, init: Floats | None = None
-    ) -> Optimum:
-        starts = self._starts(search, seed, init, _RESTARTS_OF_VB)
-        if init is None and self.form.k:
-            starts[0] = self._relevant(starts[0])
+    def bound(self, search: Search, seed: np.random.SeedSequence) -> Optimum:
+        starts = self._starts(search, seed, None, _RESTARTS_OF_VB)
         return search.run(self._objective(em.Variational), starts, "Variational EM")
 
     def variational(
         self, search: Search, seed: np.random.SeedSequence, init: Floats | None
     ) -> Found:
-        form, objective, optimum = (
-            self.form,
-            self._objective(em.Variational),
-            self.bound(search, seed, init),
-        )
+        """Relevance priors choose the factors. The fit then has the model's own prior, so that
+        its bound is one on the model's evidence. Loadings that start at zero stay there."""
+        form, objective = self.form, self._objective(em.Variational)
+        starts = self._starts(search, seed, init, _RESTARTS_OF_VB)
+        if init is None and form.k:
+            starts[0] = self._relevant(starts[0])
+            for start in starts:
+                start[:, :-2] *= starts[0][:, :-2].any(axis=0)
+        optimum = search.run(objective, starts, "Variational EM")
         rows, turn = objective.rows(optimum.best.point), np.eye(form.k + 1)
         turn[:-1, :-1] = rotation.principal(rows[:, :-2], rows[:, -1])
         rows[:, :-1] = rows[:, :-1] @ turn

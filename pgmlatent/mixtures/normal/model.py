@@ -105,7 +105,11 @@ class _Mixture(Approximated, Predictive):
         return form
 
     def _cases(self, series: Series) -> Cases:
-        return Cases.of(self._form_for(series.columns), series)
+        """A blank row would loosen a bound, by the doubt about its component."""
+        cases = Cases.of(self._form_for(series.columns), series)
+        if cases.has_value.all() or not cases.has_value.any():
+            return cases
+        return Cases.of(cases.form, series.taken(np.flatnonzero(cases.has_value)))
 
     def _draws(self, posterior: Any) -> tuple[Form, Floats]:
         if posterior is None:

@@ -23,6 +23,16 @@ def problems():
             pgl.StateSpaceModel(transition=1, observation=1, initial_cov="diffuse", columns="x"),
             data,
         ),
+        "mixture": (pgl.GaussianMixture(2, columns=["x", "y"]), data),
+        "process": (pgl.DirichletProcessMixture(truncation=3, columns="x"), data),
+        "factors": (pgl.FactorAnalysis(2, columns=["x", "y", "z"]), data),
+        "no factors": (pgl.FactorAnalysis(0, columns=["x", "y"]), data),
+        "network": (pgl.MarkovNetwork("H [latent]; a -- H -- b -- a"), data),
+        "chain": (pgl.ConditionalRandomField("a", inputs="u"), data.assign(u=rng.normal(size=20))),
+        "field": (
+            pgl.ConditionalRandomField("a -- b", inputs="u"),
+            data.assign(u=1.0 * data.index),
+        ),
     }
 
 
@@ -30,7 +40,7 @@ def problems():
 @pytest.mark.parametrize("name", problems())
 def test_the_model_has_the_likelihood_and_the_names_of_a_trace(name):
     model, data = problems()[name]
-    learner, own = model._learner(model._roles.read(data)), model.to_pymc(data)
+    learner, own = model._learner(model._read(data, None)), model.to_pymc(data)
     with own, running.quietly(interpreted=True):
         prior = pm.sample_prior_predictive(
             3, var_names=[v.name for v in own.unobserved_RVs], random_seed=0
@@ -46,11 +56,11 @@ def test_the_model_has_the_likelihood_and_the_names_of_a_trace(name):
         assert_allclose(builder.variables(flats[0])[variable], values[0], rtol=1e-2, atol=1e-3)
     value = potential(*(values[0, 0] for values in draws.values()))
     assert value == pytest.approx(
-        model.log_likelihood(data, posterior=prior.to_dataset().isel(draw=[0])).item()
+        model.log_likelihood(data, posterior=prior.to_dataset().isel(draw=[0])).sum()
     )
 
 
-@pytest.mark.parametrize("name", ["full", "everything"])
+@pytest.mark.parametrize("name", ["full", "everything", "process", "factors", "network", "chain"])
 def test_the_ops_have_the_right_gradient(name):
     model, data = problems()[name]
     own = model.to_pymc(data)
@@ -62,7 +72,7 @@ def test_the_ops_have_the_right_gradient(name):
     assert_gradient(lambda x: function(x)[0], point, function(point)[1])
 
 
-@pytest.mark.parametrize("family", ["markov", "linear"])
+@pytest.mark.parametrize("family", ["markov", "linear", "factors", "field"])
 def test_nuts_agrees_with_the_familys_own_sampler(family):
     if family == "markov":
         chain = {
@@ -72,8 +82,11 @@ def test_nuts_agrees_with_the_familys_own_sampler(family):
         }
         model = pgl.HiddenMarkovModel(**chain, columns="y", means=[0, 3], covariances=[1, 0.5])
         data = with_blanks(model.simulate(150, random_seed=0), 0.2, np.random.default_rng(0))
+    elif family == "field":
+        model, data = problems()["chain"]
     else:
-        model = pgl.StateSpaceModel(1, observation_cov="diagonal")
+        linear = pgl.StateSpaceModel(1, observation_cov="diagonal")
+        model = linear if family == "linear" else pgl.FactorAnalysis(1)
         data = planted(1, 3, steps=80, seed=3)[1]
     a, b = (
         model.sample(data, draws=500, tune=400, method=m, random_seed=0) for m in (None, "nuts")

@@ -1,0 +1,50 @@
+"""Training a chain beside python-crfsuite: uv run python benchmarks/fields.py"""
+
+from timing import ROOT, best_seconds, describe_machine, verdict  # isort: skip
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import pgmlatent as pgl
+
+sys.path.insert(0, str(ROOT))
+from tests.undirected.problems import crfsuite_trainer, tagged
+
+CRF = pgl.ConditionalRandomField("tag", sequence="id")
+
+
+def training(sequences: int, length: int, labels: int, words: int) -> None:
+    """Both stop by their defaults. The peer's time leaves out its reading of the features."""
+    data = tagged(sequences, length, labels, words)
+    trainer, fit = crfsuite_trainer(data, 1.0), CRF.fit(data, cores=1)
+    with tempfile.TemporaryDirectory() as folder:
+        theirs = best_seconds(lambda: trainer.train(str(Path(folder, "model"))))
+    ours = best_seconds(lambda: CRF.fit(data, cores=1))
+    gain = fit.history[-1] + trainer.logparser.last_iteration["loss"]
+    verdict(
+        f"{sequences:,} sequences of {length}, {labels} labels, {len(fit.parameters):,} weights: "
+        f"{ours:.2f} s, crfsuite {theirs:.2f} s; our objective is better by {gain:.4f}",
+        theirs / ours,
+        least=1,
+    )
+
+
+def half_the_labels() -> None:
+    data, fresh = tagged(1000, 6), tagged(1000, 6, seed=1)
+    half = data.assign(tag=data.tag.mask(np.random.default_rng(2).random(len(data)) < 0.5))
+    complete = half[half.groupby("id").tag.transform("count") == 6]
+    crf = pgl.ConditionalRandomField("tag", sequence="id", states=range(4))
+    for name, table in {"all": data, "half": half, "its complete sequences": complete}.items():
+        decoded = crf.fit(table).model.decode(fresh.drop(columns="tag"))
+        print(f"{name}, {table.tag.count():,} labels: {(decoded == fresh.tag).mean():.1%} right")
+
+
+if __name__ == "__main__":
+    describe_machine()
+    training(200, 20, 4, 30)
+    training(2000, 25, 10, 1000)
+    training(2000, 25, 40, 2000)
+    half_the_labels()
