@@ -21,8 +21,8 @@ def training(sequences: int, length: int, labels: int, words: int) -> None:
     data = tagged(sequences, length, labels, words)
     trainer, fit = crfsuite_trainer(data, 1.0), CRF.fit(data, cores=1)
     with tempfile.TemporaryDirectory() as folder:
-        theirs = best_seconds(lambda: trainer.train(str(Path(folder, "model"))))
-    ours = best_seconds(lambda: CRF.fit(data, cores=1))
+        runs = (lambda: trainer.train(str(Path(folder, "model"))), lambda: CRF.fit(data, cores=1))
+        theirs, ours = np.min([[best_seconds(run, 1) for run in runs] for _ in range(3)], axis=0)
     gain = fit.history[-1] + trainer.logparser.last_iteration["loss"]
     verdict(
         f"{sequences:,} sequences of {length}, {labels} labels, {len(fit.parameters):,} weights: "
@@ -46,5 +46,5 @@ if __name__ == "__main__":
     describe_machine()
     training(200, 20, 4, 30)
     training(2000, 25, 10, 1000)
-    training(2000, 25, 40, 2000)
+    training(1000, 25, 40, 2000)
     half_the_labels()

@@ -44,10 +44,10 @@ def variational_pass(covariance: str) -> None:
 
     def ours(table: pd.DataFrame) -> float:
         return seconds_per_pass(
-            lambda n: model.fit_variational(table, init=start, max_iter=n, tol=0, cores=1), 5, 45
+            lambda n: model.fit_variational(table, init=start, max_iter=n, tol=0, cores=1), 5, 65, 5
         )
 
-    whole, blank, theirs = ours(data), ours(with_blanks(data, 0)), seconds_per_pass(peer, 2, 12)
+    whole, blank, theirs = ours(data), ours(with_blanks(data, 0)), seconds_per_pass(peer, 2, 22, 5)
     verdict(
         f"A pass, {covariance}: {whole * 1e3:.1f} ms ({blank * 1e3:.1f} ms with blanks), "
         f"scikit-learn {theirs * 1e3:.0f} ms",

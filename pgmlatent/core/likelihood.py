@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import starmap
 from typing import Any
 
 import numba
+import numpy as np
 from numba import types
 
 from pgmlatent.core.arrays import Floats
@@ -58,5 +59,15 @@ class Likelihood:
         return partial(compiled, pointer(self.kernel, own), self.data, *starmap(pointer, helpers))
 
     def __call__(self, parameters: Floats, statistics: Floats) -> float:
-        function, data = self.for_python
-        return function(data, parameters, statistics)
+        if self.is_slow or not (parameters.flags.c_contiguous and statistics.flags.c_contiguous):
+            return self.for_python[0](self.data, parameters, statistics)
+        return self._entry(self.data, np.asarray(parameters, float), statistics)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_entry"}
+
+    @cached_property
+    def _entry(self) -> LikelihoodKernel:
+        """Finding the type of data that holds a pointer can take longer than a pass."""
+        compiled: Any = self.kernel
+        return compiled.compile((numba.typeof(self.data), VECTOR, VECTOR))

@@ -72,9 +72,13 @@ def contrasted(
 @kernel
 def log_likelihood(data: Contrast, parameters: Floats, gradient: Floats) -> float:
     """log clamped - log free. Its gradient in the log tables is the difference of their counts."""
-    logs = log_tables(data.inputs, parameters)
-    tables, slopes, counts = np.empty(len(logs)), np.empty(len(logs)), np.empty(len(logs))
-    shifts = np.empty((2, len(data.blocks.uses)))
+    # As one block, which the allocator keeps from call to call. Several would be paged in anew.
+    size, n_blocks = data.blocks.bounds[-1], len(data.blocks.uses)
+    work = np.empty(3 * size + 2 * n_blocks)
+    logs, tables, counts = work[:size], work[size : 2 * size], work[2 * size : 3 * size]
+    shifts, slopes = work[3 * size :].reshape(2, n_blocks), logs
+    logs[:] = 0.0
+    _transfer(data.inputs, parameters, logs, True)
     scale(data.blocks, logs, data.is_barred[:0], tables, shifts[0])
     total = -data.count(data.free, tables, counts)
     if len(data.is_barred):
@@ -101,10 +105,12 @@ def log_tables(inputs: Inputs, parameters: Floats) -> Floats:
 @kernel
 def scale(blocks: Blocks, logs: Floats, is_barred: Flags, tables: Floats, shifts: Floats) -> None:
     """Set tables = exp(logs - their block's shift), or zero where barred."""
+    n_barred = np.uint64(len(is_barred))
     for block in range(len(shifts)):
-        first, last, peak = blocks.bounds[block], blocks.bounds[block + 1], -np.inf
+        first, last = np.uint64(blocks.bounds[block]), np.uint64(blocks.bounds[block + 1])
+        peak = -np.inf
         for i in range(first, last):
-            tables[i] = -np.inf if i < len(is_barred) and is_barred[i] else logs[i]
+            tables[i] = -np.inf if i < n_barred and is_barred[i] else logs[i]
             peak = max(peak, tables[i])
         shifts[block] = shift = blocks.rooms[block] + (peak if peak > -np.inf else 0.0)
         for i in range(first, last):

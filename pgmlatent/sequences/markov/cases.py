@@ -77,15 +77,17 @@ class Cases:
                     starts = range(place, place := place + len(rows), RUN)
                     runs += [(block, start, min(start + RUN, place)) for start in starts]
                     patterns += [is_blank] * len(starts)
+        # In order of their first step, so that the blocks of a step meet in the cache.
+        order = np.argsort((steps := np.concatenate(owners))[[run[1] for run in runs]])
         return Steps(
             np.array([form.k, form.n_blocks, *widths]),
             self._bounds,
             self.series.weights,
             symbols,
             np.ascontiguousarray(np.concatenate(cells).T),
-            np.concatenate(owners),
-            np.array(runs, np.int64).reshape(-1, 3),
-            np.array(patterns, bool).reshape(-1, d),
+            steps,
+            np.array(runs, np.int64).reshape(-1, 3)[order],
+            np.array(patterns, bool).reshape(-1, d)[order],
         )
 
     @cached_property

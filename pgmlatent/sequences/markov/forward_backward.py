@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlatent.core.arrays import Flags, Floats, Integers
-from pgmlatent.core.compiled import inner_kernel, kernel
+from pgmlatent.core.compiled import inner_kernel, kernel, leaf_kernel
 
 RUN = 256
 """The most cells in a run."""
@@ -216,7 +216,7 @@ def sum_each(chains: Chains, tables: Floats, counts: Floats) -> Floats:
     return totals
 
 
-@inner_kernel
+@leaf_kernel
 def _only_path(transition: Floats, e: Floats, a: Floats, pairs: Floats) -> float:
     """As `_scaled`, if each step allows one state alone; and otherwise NaN."""
     total, before = 0.0, 0
@@ -274,15 +274,15 @@ def _scaled(initial: Floats, transition: Floats, e: Floats, a: Floats, pairs: Fl
     `a` (steps, K) ends as p(z_t | y), and `pairs` as the expected transitions. `e` is spent.
     """
     n, k = e.shape
-    product, total = 1.0, 0.0
+    product, total, arrivals = 1.0, 0.0, transition.T.copy()
     for t in range(n):
-        scale = 0.0
+        scale, before = 0.0, np.uint64(t - 1)
         for j in range(k):
             predicted = initial[j]
             if t:
                 predicted = 0.0
                 for i in range(k):
-                    predicted += a[t - 1, i] * transition[i, j]
+                    predicted += a[before, i] * arrivals[j, i]
             a[t, j] = predicted * e[t, j]
             scale += a[t, j]
         if not scale > _LEAST_SCALE:
@@ -295,14 +295,15 @@ def _scaled(initial: Floats, transition: Floats, e: Floats, a: Floats, pairs: Fl
             a[t, j] *= scale
             e[t, j] *= scale
     beta, reach = np.ones((n, k)), 0.0
-    for t in range(n - 1, 0, -1):
+    for back in range(n - 1, 0, -1):
+        t, before = np.uint64(back), np.uint64(back - 1)
         for j in range(k):
             e[t, j] *= beta[t, j]
         for i in range(k):
             own = 0.0
             for j in range(k):
                 own += transition[i, j] * e[t, j]
-            beta[t - 1, i] = own
+            beta[before, i] = own
             reach += own
     if not reach < _MOST_BETA:
         return np.nan
@@ -437,7 +438,7 @@ def _tally(symbols: Integers, shares: Floats, weight: float, counts: Floats) -> 
                 counts[symbol, j] += weight * shares[t, j]
 
 
-@inner_kernel
+@leaf_kernel
 def _scale_into(source: Floats, factor: float, target: Floats) -> None:
     for t in range(len(target)):
         for j in range(target.shape[1]):
@@ -459,7 +460,10 @@ def _normal_logs(steps: Steps, parameters: Floats) -> Floats:
     r, swept, work = np.empty((d, RUN)), np.empty((d, d)), np.empty((2, RUN))
     for run in range(len(steps.runs)):
         block, first, n = steps.runs[run, 0], steps.runs[run, 1], steps.runs[run, 2]
-        n -= first
+        n, owners = n - first, steps.owners[first:]
+        if d == 1:
+            _scalar_logs(normals[block].T.copy(), steps.cells[0, first : first + n], owners, logs)
+            continue
         for j in range(steps.sizes[0]):
             normal = normals[block, j]
             _residuals(steps.cells, first, n, normal, r)
@@ -477,11 +481,40 @@ def _normal_logs(steps: Steps, parameters: Floats) -> Floats:
                 for c in range(n):
                     work[0, c] += work[1, c] ** 2
             for c in range(n):
-                logs[steps.owners[first + c], j] += constant - work[0, c] / 2
+                logs[np.uint64(owners[c]), j] += constant - work[0, c] / 2
     return logs
 
 
 @inner_kernel
+def _scalar_logs(normals: Floats, cells: Floats, owners: Integers, logs: Floats) -> None:
+    """A lone cell is never blank, and the states make the better inner loop. normals: (3, K)"""
+    constants, means, roots = normals[0], normals[1], normals[2]
+    for j in range(len(means)):
+        constants[j] += np.log(roots[j]) - _LOG_ROOT_TWO_PI
+    for c in range(len(cells)):
+        t, cell = np.uint64(owners[c]), cells[c]
+        for j in range(len(means)):
+            logs[t, j] += constants[j] - (roots[j] * (cell - means[j])) ** 2 / 2
+
+
+@inner_kernel
+def _scalar_sums(
+    means: Floats, cells: Floats, owners: Integers, shares: Floats, sums: Floats
+) -> None:
+    """The same for the statistics. sums: (K, 3)"""
+    own = np.zeros((3, len(means)))
+    for c in range(len(cells)):
+        t, cell = np.uint64(owners[c]), cells[c]
+        for j in range(len(means)):
+            share, gap = shares[t, j], cell - means[j]
+            own[0, j] += share
+            own[1, j] += share * gap
+            own[2, j] += share * gap * gap
+    for j, a in np.ndindex(sums.shape):
+        sums[j, a] += own[a, j]
+
+
+@leaf_kernel
 def _residuals(cells: Floats, first: int, n: int, normal: Floats, r: Floats) -> None:
     for a in range(len(cells)):
         row, mean = cells[a, first:], normal[1 + a]
@@ -489,15 +522,17 @@ def _residuals(cells: Floats, first: int, n: int, normal: Floats, r: Floats) -> 
             r[a, c] = row[c] - mean
 
 
-@inner_kernel
+@leaf_kernel
 def _fill(normal: Floats, is_blank: Flags, n: int, r: Floats, swept: Floats) -> float:
     """Set the blank residuals to their means given the rest; return -log of their peak density.
 
     Sweeping the precision on the blanks leaves minus their covariance, and their regression.
     """
-    if not is_blank.any():
+    d, result, n_blank = len(r), 0.0, 0
+    for a in range(d):
+        n_blank += is_blank[a]
+    if not n_blank:
         return 0.0
-    d, result = len(r), 0.0
     for a in range(d):
         for b in range(d):
             swept[a, b] = 0.0
@@ -543,7 +578,11 @@ def _finish(
     work = np.empty((2, RUN))
     for run in range(len(steps.runs)):
         block, first, n = steps.runs[run, 0], steps.runs[run, 1], steps.runs[run, 2]
-        n, is_blank = n - first, steps.is_blank[run]
+        n, is_blank, owners = n - first, steps.is_blank[run], steps.owners[first:]
+        if d == 1:
+            cells = steps.cells[0, first : first + n]
+            _scalar_sums(normals[block, :, 1].copy(), cells, owners, shares, sums[block])
+            continue
         draws = len(noise) > 0 and is_blank.any()
         for j in range(k):
             normal, own, count = normals[block, j], sums[block, j], 0.0
@@ -561,7 +600,7 @@ def _finish(
                 for c in range(n):
                     r[a, c] += drawn[a, c]
             for c in range(n):
-                work[0, c] = shares[steps.owners[first + c], j]
+                work[0, c] = shares[np.uint64(owners[c]), j]
                 count += work[0, c]
             own[0] += count
             for a in range(d):

@@ -11,6 +11,7 @@ from pgmlatent.core.arrays import Floats
 from pgmlatent.core.columns import Columns
 from pgmlatent.core.errors import DataError, LimitError, SpecError
 from pgmlatent.core.options import RandomSeed, generator, positive_number, whole_number
+from pgmlatent.core.restarts import DEFAULT_TOL
 from pgmlatent.core.results import Fit
 from pgmlatent.core.states import States
 from pgmlatent.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FEATURES_SHOWN = 15
+_TOL_PER_ROW = 2e-8
 
 
 class ConditionalRandomField(Maximised, Predictive):
@@ -112,8 +114,9 @@ class ConditionalRandomField(Maximised, Predictive):
         """Climb by L-BFGS. The options are those of `DiscreteNetwork.fit`.
 
         The default is the posterior mode, since features that tell the labels apart leave the
-        likelihood without a maximum.
+        likelihood without a maximum. `tol` defaults to 2e-8 a row, and at least 1e-6.
         """
+        options.setdefault("tol", max(DEFAULT_TOL, _TOL_PER_ROW * len(Columns(data).data)))
         return super().fit(data, estimate=estimate, **options)
 
     def marginals(self, data: pd.DataFrame, *, posterior: Any = None) -> pd.DataFrame:
