@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from lark import Lark, Token, Tree
 
 MAX_NESTING = 50
+MAX_CHARACTERS = 100_000_000
 
 
 @cache
@@ -26,6 +27,10 @@ def parse(grammar: str, text: str, *, what: str, error: type[ValueError]) -> "Tr
     """The parse tree of `text`, or `error` saying where it stops being `what`."""
     from lark import UnexpectedInput
 
+    if len(text) > MAX_CHARACTERS:
+        raise LimitError(
+            f"There are {len(text):,} characters in {what}, and the limit is {MAX_CHARACTERS:,}."
+        )
     try:
         parser = _parser(grammar).parse_interactive(text)
         depth, token = 0, None

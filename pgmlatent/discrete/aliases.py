@@ -64,7 +64,9 @@ class Aliases:
         for _ in range(_ROUNDS):
             self._align(result, engine.expected_counts(pivot)[1])
             pivot = result.mean(axis=0)
-        counts = engine.expected_counts(pivot)[1]
+        return result[:, self.largest_first(engine.expected_counts(pivot)[1])].reshape(draws.shape)
+
+    def largest_first(self, counts: Floats) -> Integers:
         order = self._identity
         for node, group in self._states:
             table = self.layout.table(counts, node)
@@ -74,7 +76,7 @@ class Aliases:
             )
             states[group] = sorted(group, key=lambda state: -sizes[state])
             order = order[self._with_states(node, states)]
-        return result[:, order].reshape(draws.shape)
+        return order
 
     def _align(self, draws: Floats, counts: Floats) -> None:
         """Among all relabellings if they can be listed, and otherwise one best swap at a time."""

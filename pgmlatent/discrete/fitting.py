@@ -9,6 +9,7 @@ from pgmlatent.core.arrays import Floats
 from pgmlatent.core.restarts import Optimum, Search
 from pgmlatent.core.results import ApproximatedModel, Fit, FittedModel, VariationalFit
 from pgmlatent.discrete import diagnostics
+from pgmlatent.discrete.aliases import Aliases
 from pgmlatent.discrete.layout import Layout
 from pgmlatent.discrete.learning import Learner
 
@@ -22,12 +23,14 @@ def fit[M: FittedModel](
     init: Floats | None,
 ) -> tuple[Fit[M], list[str]]:
     layout, found = learner.layout, learner.point_estimate(search, seed, estimate, init)
-    doubts = _doubts(learner, found.optimum, found.tables, found.counts)
+    order = Aliases(learner).largest_first(found.counts) if init is None else slice(None)
+    tables, counts = found.tables[order], found.counts[order]
+    doubts = _doubts(learner, found.optimum, tables, counts)
     result = Fit(
-        model=model_with(layout, found.tables),
-        parameters=layout.frame(estimate=found.tables, count=found.counts),
+        model=model_with(layout, tables),
+        parameters=layout.frame(estimate=tables, count=counts),
         log_likelihood=found.log_likelihood,
-        notes=(*doubts, *diagnostics.remarks(learner, found.counts)),
+        notes=(*doubts, *diagnostics.remarks(learner, counts)),
         estimate=estimate,
         **_common(learner, found.optimum),
     )
@@ -48,6 +51,8 @@ def fit_variational[M: ApproximatedModel](
         learner.engine.require_possible(init)
         optimum = learner.variational(search, seed, init, alone=True)
     counts = optimum.best.point**2
+    if init is None:
+        counts = counts[Aliases(learner).largest_first(counts)]
     concentrations = learner.prior.concentrations + counts
     mean = layout.normalised(concentrations)
     deviation = np.sqrt(mean * (1 - mean) / (layout.row_sums(concentrations) + 1))

@@ -13,7 +13,7 @@ from pgmlatent.io.delimited import split_text
 from pgmlatent.io.grid import FORMULA, Grid, tidy
 from pgmlatent.io.layout import find_columns, find_header, find_rows
 from pgmlatent.io.numbers import MARKS, is_number
-from pgmlatent.io.text import FilePath, decoded, read_bytes, replacing
+from pgmlatent.io.text import MAX_BYTES, FilePath, decoded, read_bytes, replacing
 from pgmlatent.io.values import MISSING_MARKS, Column, decimal_marks
 from pgmlatent.io.workbook import split_workbook
 
@@ -84,7 +84,7 @@ def _split(path: FilePath, sheet: str | None, delimiter: str | None) -> tuple[Gr
         isinstance(delimiter, str) and len(delimiter) == 1 and delimiter not in '"\r\n'
     ):
         raise SpecError(f"delimiter must be one character, such as ';'; got {delimiter!r}.")
-    content, source = read_bytes(path), os.fspath(path)
+    content, source = read_bytes(path, MAX_BYTES), os.fspath(path)
     if content.startswith(_OLD_EXCEL):
         raise DataError(
             f"{source} is an old .xls workbook, or has a password. Save it as plain xlsx or CSV."

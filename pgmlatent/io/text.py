@@ -9,21 +9,26 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from pgmlatent.core.errors import DataError
+from pgmlatent.core.errors import DataError, LimitError
 
 type FilePath = str | os.PathLike[str]
 
+MAX_BYTES = 1_000_000_000
+"""Of a table, a network or a graph."""
 
-def read_bytes(path: FilePath) -> bytes:
+
+def read_bytes(path: FilePath, most: float = math.inf) -> bytes:
     try:
-        return Path(path).expanduser().read_bytes()
+        if (size := (file := Path(path).expanduser()).stat().st_size) > most:
+            raise LimitError(f"{path} has {size:,} bytes, and the limit is {most:,}.")
+        return file.read_bytes()
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror or error}.") from error
 
 
 def read_text(path: FilePath) -> str:
     """The text of a UTF-8, UTF-16 or cp1252 file, with its own line ends and no byte-order mark."""
-    return decoded(read_bytes(path), path)
+    return decoded(read_bytes(path, MAX_BYTES), path)
 
 
 def decoded(content: bytes, path: FilePath) -> str:

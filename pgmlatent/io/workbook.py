@@ -2,17 +2,24 @@
 
 import datetime
 import io
+import re
 import warnings
+import zipfile
 from typing import Any
 
-from pgmlatent.core.errors import DataError, listed, suggestion
+from pgmlatent.core.errors import DataError, LimitError, listed, suggestion
 from pgmlatent.io.grid import Grid
+from pgmlatent.io.text import MAX_BYTES
+
+MAX_CELLS, MAX_MERGED = 50_000_000, 1_000_000
+
+_MERGED = re.compile(rb"mergeCell\s+ref=[\"']([A-Z]+\d+:[A-Z]+\d+)")
 
 
 def split_workbook(content: bytes, source: str, name: str | None) -> Grid:
     sheet = _choose(_load(content, source, results=False), source, name)
     place = f"sheet {sheet.title!r} in {source}"
-    rows = [[_plain(value) for value in row] for row in sheet.values]
+    rows = [[_plain(value) for value in row] for row in _rows(sheet, source)]
     if formulas := [cell for row in sheet.rows for cell in row if cell.data_type == "f"]:
         results = _load(content, source, results=True)[sheet.title]
         for cell in formulas:
@@ -35,12 +42,39 @@ def _load(content: bytes, source: str, *, results: bool) -> Any:
     import openpyxl  # type: ignore[import-untyped, unused-ignore]
 
     try:
+        _require_small(zipfile.ZipFile(io.BytesIO(content)), source)
+        # With defusedxml installed, openpyxl refuses entities.
         with warnings.catch_warnings(action="ignore"):  # About styles and extensions, not values.
             return openpyxl.load_workbook(io.BytesIO(content), data_only=results)
+    except LimitError:
+        raise
     except Exception as error:  # A damaged file raises whatever its zip or XML reader does.
         raise DataError(
             f"{source} is damaged, or is not an xlsx workbook. Save it as xlsx or CSV."
         ) from error
+
+
+def _require_small(archive: zipfile.ZipFile, source: str) -> None:
+    """Before it is loaded, which makes an object for every merged cell."""
+    from openpyxl.worksheet.cell_range import (  # type: ignore[import-untyped, unused-ignore]
+        CellRange,
+    )
+
+    if (size := sum(part.file_size for part in archive.infolist())) > MAX_BYTES:
+        raise LimitError(f"{source} unpacks to {size:,} bytes, and the limit is {MAX_BYTES:,}.")
+    sheets = (archive.read(name) for name in archive.namelist() if "worksheets/" in name)
+    ranges = (CellRange(own.decode()).size for sheet in sheets for own in _MERGED.findall(sheet))
+    if (merged := sum(own["rows"] * own["columns"] for own in ranges)) > MAX_MERGED:
+        raise LimitError(f"{source} merges {merged:,} cells, and the limit is {MAX_MERGED:,}.")
+
+
+def _rows(sheet: Any, source: str) -> Any:
+    if sheet.max_row * sheet.max_column > MAX_CELLS:
+        raise LimitError(
+            f"Sheet {sheet.title!r} in {source} spans {sheet.dimensions}, and the limit is "
+            f"{MAX_CELLS:,} cells. Delete any stray cells beyond the table, or save it as CSV."
+        )
+    return sheet.values
 
 
 def _choose(workbook: Any, source: str, name: str | None) -> Any:
@@ -53,7 +87,7 @@ def _choose(workbook: Any, source: str, name: str | None) -> Any:
         title
         for title, sheet in sheets.items()
         if sheet.sheet_state == "visible"
-        and any(value is not None for row in sheet.values for value in row)
+        and any(value is not None for row in _rows(sheet, source) for value in row)
     ]
     if not used:
         raise DataError(f"{source} is empty: no visible sheet has any cells.")

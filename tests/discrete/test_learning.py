@@ -267,3 +267,11 @@ def test_a_fit_shows_users_text_as_text():
     figure = fit.plot()
     figure.canvas.draw()
     assert [ax.get_xlabel() for ax in figure.axes] == ["P($a_$)", "P(B | $a_$)"]
+
+
+@pytest.mark.parametrize("verb", ["fit", "fit_variational"])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_largest_class_comes_first(carcinoma, verb, seed):
+    net = pgl.latent_class(list("ABCDEFG"), 3, name="H")
+    model = getattr(net, verb)(carcinoma, weights="count", random_seed=seed).model
+    assert (np.diff(model.tables["H"]) < 0).all()

@@ -295,8 +295,8 @@ def _scaled(initial: Floats, transition: Floats, e: Floats, a: Floats, pairs: Fl
             a[t, j] *= scale
             e[t, j] *= scale
     beta, reach = np.ones((n, k)), 0.0
-    for back in range(n - 1, 0, -1):
-        t, before = np.uint64(back), np.uint64(back - 1)
+    for t in range(n - 1, 0, -1):
+        before = np.uint64(t - 1)
         for j in range(k):
             e[t, j] *= beta[t, j]
         for i in range(k):
