@@ -29,7 +29,8 @@ SAMPLES = {
         x1 ~~ equal("f=~x2")*x2; y ~ 1""",
     "graph.dot": """digraph g { node [shape=box]; a -> {b "c d"} [dir=both]; /* a note */
         subgraph s { a:n -> e; h [latent=true, pgl_states="3", label=<<b>h</b>>] } h -> e }""",
-    "network.bif": """network n { } variable A { type discrete [ 2 ] { x, y }; property latent = true; }
+    "network.bif": """network n { }
+        variable A { type discrete [ 2 ] { x, y }; property latent = true; }
         variable B { type discrete [ 2 ] { u, "v w" }; } // a note
         probability ( A ) { table 0.5, 0.5; }
         probability ( B | A ) { (x) 0.1, 0.9; default 0.3, 0.7; }""",

@@ -11,8 +11,9 @@ class NormalWishartPrior:
     """For each normal: an inverse Wishart covariance V, and a centre N(mean, V / mean_weight).
 
     The inverse Wishart has `delta` + columns - 1 degrees of freedom and a diagonal `scale`. That
-    and `mean` are one number or one for each column, in the table's units. By default they are a
-    twentieth of the column's variance, and its mean.
+    and `mean` are one number or one for each column, in the table's units. By default `mean` is
+    the column's, and `scale` is the degrees of freedom times its mean squared gap between
+    neighbouring rows, but at least a twentieth of its variance.
 
     >>> NormalWishartPrior(mean=0, scale=[1, 4]).scale
     (1.0, 4.0)

@@ -60,6 +60,28 @@ def differentiate(
         gradient[basis.columns[i]] += beta * basis.values[i] * slopes[basis.rows[i]]
 
 
+class Axes(NamedTuple):
+    """The search is over s, for point = (I - shear) (steps s). No column of `shear` is a row."""
+
+    steps: Floats
+    shear: Basis = Basis(np.arange(0), np.arange(0), np.empty(0))
+
+    def point(self, scaled: Floats) -> Floats:
+        (rows, columns, values), point = self.shear, self.steps * scaled
+        np.subtract.at(point, rows, values * point[columns])
+        return point
+
+    def scaled(self, point: Floats) -> Floats:
+        (rows, columns, values), result = self.shear, point.copy()
+        np.add.at(result, rows, values * point[columns])
+        return result / self.steps
+
+    def slopes(self, gradient: Floats) -> Floats:
+        (rows, columns, values), result = self.shear, gradient.copy()
+        np.subtract.at(result, columns, values * gradient[rows])
+        return result * self.steps
+
+
 class FieldLearner(SmoothLearner):
     """`curvatures` are rough second derivatives of the log-likelihood in each entry of a point."""
 
@@ -74,12 +96,12 @@ class FieldLearner(SmoothLearner):
     def maximum(
         self, search: Search, seed: np.random.SeedSequence, estimate: str, init: Floats | None
     ) -> Found:
-        optimum = self._climb(search, seed, float(estimate == "map"), init)
+        optimum = self._climb(search, seed, strength := float(estimate == "map"), init)
         if not math.isfinite(optimum.best.objective):
             raise DataError("The starting potentials give some row a probability of zero.")
-        flat = self.flats(optimum.best.point * self._steps)
+        flat = self.flats(self._axes(strength).point(optimum.best.point))
         value = self.likelihood(flat, np.empty_like(flat))
-        optimum = replace(optimum, doubts=optimum.doubts + self._doubts(estimate))
+        optimum = replace(optimum, doubts=optimum.doubts + self._doubts(estimate, flat))
         return Found(flat, optimum, value, lambda: (self.form.frame(flat), ()))
 
     def own_methods(self, settings: Settings) -> Mapping[str, Callable[[], Score]]:
@@ -107,15 +129,13 @@ class FieldLearner(SmoothLearner):
     def _prior_curvatures(self) -> Floats:
         return np.ones(len(self.curvatures))
 
-    @cached_property
-    def _steps(self) -> Floats:
-        """The search is over points divided by these."""
-        return (1 + self.curvatures) ** -0.5
+    def _axes(self, strength: float) -> Axes:
+        return Axes((1 + self.curvatures) ** -0.5)
 
     def _peak(self, seed: np.random.SeedSequence, cores: int | None = 1) -> laplace.Mode:
         require_covariance_fits(len(self.curvatures), "This method")
         optimum = self._climb(Search(None, 2000, 1e-4, Workers(cores)), seed, 1.0, None)
-        return laplace.find_mode(self._density, [optimum.best.point * self._steps])
+        return laplace.find_mode(self._density, [self._axes(1.0).point(optimum.best.point)])
 
     def _climb(
         self, search: Search, seed: np.random.SeedSequence, strength: float, init: Floats | None
@@ -126,9 +146,8 @@ class FieldLearner(SmoothLearner):
             starts[0] = self._start_at(init)
         elif self.usual_restarts == 1:
             starts[0] = np.zeros(len(self.curvatures))
-        return search.run(
-            self._objective(strength), [own / self._steps for own in starts], "The search"
-        )
+        scaled = list(map(self._axes(strength).scaled, starts))
+        return search.run(self._objective(strength), scaled, "The search")
 
     def _start_at(self, flat: Floats) -> Floats:
         return self.point_of(flat)
@@ -140,10 +159,12 @@ class FieldLearner(SmoothLearner):
         return self._smooth(self.likelihood, strength)
 
     def _smooth(self, likelihood: Callable[[Floats, Floats], float], strength: float) -> Limited:
-        at = partial(_penalised, likelihood, self.basis, self.form.size, self._steps, strength)
+        at = partial(
+            _penalised, likelihood, self.basis, self.form.size, self._axes(strength), strength
+        )
         return Limited(at, self.likelihood.seconds)
 
-    def _doubts(self, estimate: str) -> tuple[str, ...]:
+    def _doubts(self, estimate: str, flat: Floats) -> tuple[str, ...]:
         return ()
 
 
@@ -155,12 +176,12 @@ def _penalised(
     likelihood: Callable[[Floats, Floats], float],
     basis: Basis,
     size: int,
-    steps: Floats,
+    axes: Axes,
     strength: float,
     scaled: Floats,
 ) -> tuple[float, Floats]:
-    point, (flat, slopes), gradient = scaled * steps, np.empty((2, size)), np.empty(len(steps))
+    point, (flat, slopes), gradient = axes.point(scaled), np.empty((2, size)), np.empty(len(scaled))
     parameters_at(basis, point, flat)
     value = likelihood(flat, slopes) - strength * float(point @ point) / 2
     differentiate(basis, strength * point, flat, slopes, 1.0, gradient)
-    return value, gradient * steps
+    return value, axes.slopes(gradient)

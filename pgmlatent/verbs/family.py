@@ -37,6 +37,9 @@ class Form(Protocol):
     def variables(self, flat: Floats) -> Variables:
         """Leading axes are kept."""
 
+    def carried(self, flat: Floats, other: Any) -> Floats | None:
+        """The same parameters in another form of this kind, if they suit it."""
+
 
 @dataclass(frozen=True)
 class Found:
@@ -110,6 +113,9 @@ class Learner(Protocol):
 
     @property
     def has_bound(self) -> bool: ...
+
+    @property
+    def anneals_well(self) -> bool: ...
 
     def starts(self, options: Chains) -> Floats:
         """Flat parameters near a mode, for each chain."""

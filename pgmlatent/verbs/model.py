@@ -97,10 +97,11 @@ class Learnable(ABC):
         weights: str | None = None,
         **options: Any,
     ) -> Evidence:
-        """The log marginal likelihood, by "ais" (which "auto" stands for) or "smc".
+        """The log marginal likelihood, by "ais" or "smc".
 
-        Where they apply there are also "exact", "laplace", "vb" and "bic". The options are those
-        of `DiscreteNetwork.evidence`.
+        Where they apply there are also "exact", "bridge", "laplace", "vb" and "bic". "auto" is
+        "ais", or "bridge" for normals of three columns or more. The options are those of
+        `DiscreteNetwork.evidence`.
         """
         return estimate(self._scorer(data, weights, Settings.of(options)), method)
 
@@ -157,9 +158,9 @@ class Learnable(ABC):
         if source._roles.columns and set(source._roles.columns) == set(series.columns):
             series = series.reordered(source._roles.columns)
         learner = self._learner(series, form)
-        if not form.matches(learner.form):
+        if (start := form.carried(flat, learner.form)) is None:
             raise SpecError("init must have the same states, columns and shapes as this model.")
-        return learner, flat
+        return learner, start
 
     def _result(self, learner: Learner, found: Found) -> dict[str, Any]:
         model = copy.copy(self)

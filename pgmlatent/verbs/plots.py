@@ -8,15 +8,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 _MOST_PANELS, _MOST_WRITTEN, _ACROSS = 12, 10, 3
+_MOST_LETTERS = 24
 
 
 def plot_matrices(matrices: Mapping[str, pd.DataFrame]) -> Figure:
     """A heat map of each, with its numbers if they are few."""
     shown = list(matrices.items())[:_MOST_PANELS]
     across, down = min(len(shown), _ACROSS), -(-len(shown) // _ACROSS)
-    figure, axes = plt.subplots(
-        down, across, figsize=(3.6 * across, 3 * down), layout="constrained", squeeze=False
-    )
+    rows, columns = np.minimum(np.max([own.shape for _, own in shown], axis=0), 2 * _MOST_WRITTEN)
+    margin = 0.08 * min(max(len(str(label)) for _, own in shown for label in own.index), 30)
+    size = across * (margin + max(3, 1 + 0.45 * columns / across)), down * max(3, 1.5 + 0.24 * rows)
+    figure, axes = plt.subplots(down, across, figsize=size, layout="constrained", squeeze=False)
     for ax in axes.flat[len(shown) :]:
         ax.remove()
     for ax, (name, matrix) in zip(axes.flat, shown, strict=False):
@@ -27,8 +29,10 @@ def plot_matrices(matrices: Mapping[str, pd.DataFrame]) -> Figure:
             every = -(-len(labels) // (2 * _MOST_WRITTEN))
             axis.set_ticks(range(0, len(labels), every), labels[::every].map(str), parse_math=False)
             axis.set_label_text(str(labels.name or "").replace("_", " "), parse_math=False)
-        if max(values.shape) > _MOST_WRITTEN:
-            figure.colorbar(image)
+        if len(matrix.columns) * max(len(str(label)) for label in matrix.columns) > _MOST_LETTERS:
+            ax.tick_params(axis="x", labelrotation=90)
+        if values.shape[0] > 2 * _MOST_WRITTEN or values.shape[1] > _MOST_WRITTEN:
+            figure.colorbar(image).ax.set_ylim(-reach, reach)
             continue
         for (row, column), value in np.ndenumerate(values):
             text = f"{value:.2f}" if 0.05 < reach < 100 else f"{value:.3g}"

@@ -26,16 +26,20 @@ class LearnerScorer:
     def methods(self) -> Mapping[str, Callable[[], Score]]:
         optional = {"vb": self._vb, "bic": self._bic}
         shared = {name: optional[name] for name in self.learner.shared_methods}
-        return {"ais": self._ais, "smc": self._smc, **shared, **self._own}
+        checked = {"bridge": self._bridge} if "bridge" in self._own else {}
+        return {"ais": self._ais, "smc": self._smc, **shared, **self._own, **checked}
 
     @property
     def automatic(self) -> str:
-        return "exact" if "exact" in self._own else "ais"
+        if "exact" in self._own:
+            return "exact"
+        return "bridge" if "bridge" in self._own and not self.learner.anneals_well else "ais"
 
     @property
     def usual(self) -> tuple[str, ...]:
         can_anneal = annealing.is_affordable(self.learner.likelihood, self.settings)
-        usual = {"bic": "bic" in self.methods, "vb": self.learner.has_bound, "ais": can_anneal}
+        usual = {"bic": "bic" in self.methods, "vb": self.learner.has_bound}
+        usual["bridge" if self.automatic == "bridge" else "ais"] = can_anneal
         return tuple(name for name, applies in usual.items() if applies)
 
     @cached_property
@@ -54,6 +58,9 @@ class LearnerScorer:
 
     def _ais(self) -> Score:
         return self._checked(annealing.anneal(*self._density, self.settings))
+
+    def _bridge(self) -> Score:
+        return self._checked(self._own["bridge"]())
 
     def _smc(self) -> Score:
         from pgmlatent.backend import learners, model_density, smc

@@ -20,6 +20,8 @@ _LEAPFROGS = 6
 class SmoothLearner(ABC):
     """Its points have a prior of about unit scale."""
 
+    anneals_well = True
+
     def density(self, seed: np.random.SeedSequence) -> tuple[CompiledDensity, Floats]:
         of_prior, of_both = (
             self._prior_curvatures,

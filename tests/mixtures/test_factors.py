@@ -258,3 +258,8 @@ def test_a_trace_is_near_the_maximum_and_serves_the_other_verbs():
     assert_allclose(model.log_likelihood(data.dropna(how="all"), posterior=few), expected)
     assert list(model.simulate(3, posterior=few)) == [*data, "factor_0", "factor_1"]
     assert fitted.plot().axes[0].get_title() == "standardized loadings"
+
+
+def test_two_pairs_of_columns_have_two_factors():
+    _, data = planted(d=4, k=2, n=1000)
+    assert pgl.FactorAnalysis().fit_variational(data, random_seed=0).model.n_factors == 2

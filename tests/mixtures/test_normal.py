@@ -210,6 +210,7 @@ def test_gibbs_leaves_the_joint_distribution_unchanged(model):
     assert largest_z(changes) < 4
 
 
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")  # One row lies 3.8 deviations out.
 def test_a_trace_recovers_the_truth_and_serves_the_other_verbs():
     import arviz as az
 
@@ -247,3 +248,38 @@ def test_the_plot_has_each_component(columns, labels):
 def test_a_column_that_does_not_suit_is_named(column, cause):
     with pytest.raises(pgl.DataError, match=f"'odd'.*{cause}"):
         pgl.GaussianMixture(1).fit(pd.DataFrame({"x": [1.0, 2, 4], "odd": column}))
+
+
+@quiet
+@pytest.mark.parametrize(("d", "gap", "share"), [(10, 6, 0), (10, 8, 0.2), (10, 60, 0), (5, 6, 0)])
+def test_clusters_in_many_columns_are_not_merged(d, gap, share):
+    rng = np.random.default_rng(0)
+    cells = gap / 2**0.5 * np.eye(d)[np.arange(400) % 4] + rng.normal(size=(400, d))
+    data = with_blanks(pd.DataFrame(cells), share, rng)
+    assert (
+        pgl.DirichletProcessMixture().fit_variational(data, random_seed=0).model.n_components == 4
+    )
+
+
+def test_many_clusters_are_all_found():
+    labels = np.arange(1600) % 16
+    cells = 30 * np.column_stack(np.divmod(labels, 4)) + np.random.default_rng(0).normal(
+        size=(1600, 2)
+    )
+    fit = pgl.GaussianMixture(16).fit(pd.DataFrame(cells), random_seed=0)
+    assert_allclose(fit.model.weights, 1 / 16)
+
+
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_the_bridge_meets_the_bound_where_no_row_is_in_doubt(covariance):
+    """There the bound is exact for one labelling of the components."""
+    cells = np.random.default_rng(0).normal(size=(90, 3)) + 30 * np.tile(np.eye(3), (30, 1))
+    data, model = pd.DataFrame(cells).assign(n=2), pgl.GaussianMixture(3, covariance=covariance)
+    found, bound = (
+        model.evidence(data, weights="n", method=m, random_seed=0) for m in ("auto", "vb")
+    )
+    assert found.method == "bridge"
+    assert_within(found, bound.log_evidence + math.log(6))
+    trace = model.sample(data, weights="n", draws=300, tune=20, thin=1, random_seed=0)
+    again = model.evidence(data, weights="n", posterior=trace, random_seed=0)
+    assert_within(again, bound.log_evidence + math.log(6))

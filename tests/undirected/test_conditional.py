@@ -233,3 +233,45 @@ def test_bad_cells_are_named():
             model.decode(data.assign(tag=[cell, *data.tag[1:]]))
     with pytest.raises(pgl.DataError, match="no label"):
         model.fit(data.assign(tag=None))
+
+
+@pytest.mark.parametrize(("factor", "shift"), [(1, 1e4), (1e-6, 0), (1e4, 1.7e9)])
+def test_the_maximum_does_not_depend_on_an_inputs_units(factor, shift):
+    data = tagged(200, 8, labels=2)
+    data["tag"] = data.tag.mask(data.index % 5 == 0, "0").mask(data.index % 7 == 0, "1")
+    crf, moved = pgl.ConditionalRandomField("tag", inputs="size", sequence="id"), data.copy()
+    moved["size"] = factor * data["size"] + shift
+    a, b = (crf.fit(own, estimate="ml").log_likelihood for own in (data, moved))
+    assert a == pytest.approx(b, abs=1e-2)
+    with pytest.warns(pgl.ModelWarning, match="'size' lies far from zero or hardly varies"):
+        crf.fit(moved)
+
+
+def test_doubtful_inputs_are_reported():
+    data = tagged(30, 8, labels=2)
+    with pytest.warns(pgl.ModelWarning, match="no maximum"):
+        pgl.ConditionalRandomField("tag", inputs="hint").fit(
+            data.assign(hint=data.tag), estimate="ml"
+        )
+    with pytest.warns(pgl.ModelWarning, match="numbers as text"):
+        pgl.ConditionalRandomField("tag", inputs="size").fit(data.astype({"size": str}))
+
+
+def test_a_start_gains_the_categories_that_it_never_saw():
+    crf, data = pgl.ConditionalRandomField("tag", sequence="id", states=range(4)), tagged(40, 8)
+    a, b = crf.fit(data), crf.fit(data, init=crf.fit(data[:16]))
+    pd.testing.assert_frame_equal(a.model.coefficients, b.model.coefficients, atol=1e-2)
+
+
+def test_a_posterior_decodes_by_all_its_draws():
+    crf, data = FIELDS["chain"]
+    trace = crf.sample(data, draws=200, tune=150, random_seed=0)
+    long = pd.concat([data.drop(columns="tag").assign(id=0)] * 30, ignore_index=True)
+    backwards = trace.isel(draw=slice(None, None, -1), missing_dims="ignore")
+    assert crf.decode(long, posterior=trace).equals(crf.decode(long, posterior=backwards))
+
+
+def test_a_set_with_a_blank_is_a_blank():
+    crf, data = FIELDS["chain"]
+    listed = data.assign(tag=[[None] if cell is None else cell for cell in data.tag])
+    assert crf.fit(listed).log_likelihood == crf.fit(data).log_likelihood

@@ -260,3 +260,18 @@ def test_a_wide_network_is_refused():
 def test_a_wrong_spec_is_named(graph, factors, cause):
     with pytest.raises(pgl.SpecError, match=cause):
         pgl.MarkovNetwork(graph, factors=factors).log_partition()
+
+
+def test_a_table_from_pandas_is_read_by_its_names():
+    table = pd.DataFrame([[1, 2], [3, 9]], pd.Index(["u", "v"], name="B"), ["no", "yes"])
+    net = pgl.MarkovNetwork(factors={("A", "B"): table.rename_axis(columns="A")})
+    assert net.query("A", given={"B": "v"}).sel(A="yes") == pytest.approx(0.75)
+    with pytest.raises(pgl.SpecError, match="has the axes 'B', 'B'"):
+        pgl.MarkovNetwork(factors={("A", "B"): table})
+
+
+def test_a_start_may_list_its_nodes_in_another_order():
+    data = rows_of(random_field()[0], 300, 0.1)
+    fit = pgl.MarkovNetwork("A -- B -- C").fit(data)
+    again = pgl.MarkovNetwork("C -- B -- A").fit(data, init=fit, max_iter=1, tol=0)
+    assert again.log_likelihood == pytest.approx(fit.log_likelihood)

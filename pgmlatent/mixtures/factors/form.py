@@ -61,8 +61,8 @@ class Form:
     def column_names(self) -> dict[str, str]:
         return escaped(self.columns, (*DIMS, *DIMS["loadings"]))
 
-    def matches(self, other: "Form") -> bool:
-        return self == other
+    def carried(self, flat: Floats, other: "Form") -> Floats | None:
+        return flat if self == other else None
 
     def rows(self, flat: Any) -> Any:
         """A view, with a row for each column."""

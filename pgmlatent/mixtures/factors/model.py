@@ -173,7 +173,8 @@ class FactorAnalysis(Maximised, Approximated, Predictive):
         if self.n_factors is not None or init is not None:
             return self
         series, chosen = self._read(data, weights), copy.copy(self)
-        most = min(max(most_identified(len(series.columns)), 1), MOST_FACTORS)
+        # Pairs of columns show their factors, even where that leaves the loadings unidentified.
+        most = min(max(most_identified(d := len(series.columns)), d // 2, 1), MOST_FACTORS)
         chosen._k = Learner(series, most, self._prior).needed_factors()
         return chosen
 

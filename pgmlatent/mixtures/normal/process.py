@@ -1,6 +1,7 @@
 """A truncated Dirichlet process, whose prior favours the earlier components."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -10,6 +11,7 @@ from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.compiled import kernel
 from pgmlatent.core.parallel import Workers, each
 from pgmlatent.core.restarts import Optimum, Search
+from pgmlatent.evidence.scoring import Score, Settings
 from pgmlatent.mixtures.normal.form import Form, StickForm
 from pgmlatent.mixtures.normal.learner import Cases, Learner
 from pgmlatent.sequences.markov import gibbs
@@ -65,6 +67,10 @@ class ProcessLearner(Learner):
     def __init__(self, cases: Cases, concentration: float, prior: NormalWishartPrior) -> None:
         super().__init__(cases, np.tile([1, concentration], cases.form.k - 1), prior)
         self.log_aliases, self._prior = 0.0, prior
+
+    def own_methods(self, settings: Settings) -> Mapping[str, Callable[[], Score]]:
+        """No normal bridges to a posterior in which most components are free to roam."""
+        return {}
 
     def aligned(self, draws: Floats, pivot: Floats) -> Floats:
         form = self.form

@@ -90,8 +90,9 @@ class Form:
         coords |= {dim: list(self.columns) for dim in ("column", "other_column")}
         return coords | {"input": list(self.controls)}
 
-    def matches(self, other: "Form") -> bool:
-        return (self.n, len(self.columns), self.k) == (other.n, len(other.columns), other.k)
+    def carried(self, flat: Floats, other: "Form") -> Floats | None:
+        ours, theirs = ((own.n, len(own.columns), own.k) for own in (self, other))
+        return flat if ours == theirs else None
 
     def parts(self, flat: Any) -> Parts[Any]:
         return parts(flat, self.n, len(self.columns), self.k)

@@ -84,13 +84,9 @@ class Form:
         coords |= {dim: list(self.states) for dim in ("state", "next_state")}
         return coords | {dim: list(self.measured) for dim in ("column", "other_column")}
 
-    def matches(self, other: "Form") -> bool:
-        return (self.k, self.symbols, self.measured, self.d) == (
-            other.k,
-            other.symbols,
-            other.measured,
-            other.d,
-        )
+    def carried(self, flat: Floats, other: "Form") -> Floats | None:
+        ours, theirs = ((own.k, own.symbols, own.measured, own.d) for own in (self, other))
+        return flat if ours == theirs else None
 
     def tables(self, flat: Any) -> list[Any]:
         """Views of the initial probabilities, the transitions and each column's table."""

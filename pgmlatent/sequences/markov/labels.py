@@ -1,6 +1,8 @@
 """The labels of the states, which may be swapped unless a row is known to have them."""
 
 import math
+from collections.abc import Iterator
+from itertools import permutations
 
 import numpy as np
 
@@ -16,6 +18,12 @@ class Labels:
         self.cases, self.form = cases, cases.form
         self._free = np.setdiff1d(np.arange(self.form.k), cases.known)
         self.log_count = math.lgamma(len(self._free) + 1)
+
+    def all(self) -> Iterator[Integers]:
+        """Every relabelling, as the positions to take from a flat vector."""
+        return (
+            self._relabelling(np.array(own, int)) for own in permutations(range(len(self._free)))
+        )
 
     def largest_first(self, flat: Floats) -> Integers:
         """The positions to take from a flat vector."""

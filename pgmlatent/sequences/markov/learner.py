@@ -18,14 +18,16 @@ from pgmlatent.core.parallel import Workers
 from pgmlatent.core.restarts import Optimum, Search, random_starts
 from pgmlatent.core.states import MISSING
 from pgmlatent.discrete import dirichlet
+from pgmlatent.discrete.aliases import MOST_LISTED
 from pgmlatent.discrete.roots import rows_density
 from pgmlatent.evidence.density import CompiledDensity, Coordinates
 from pgmlatent.evidence.scoring import Cells, Score, Settings
-from pgmlatent.sequences.markov import diagnostics, gibbs, normals
+from pgmlatent.sequences.markov import bridging, diagnostics, gibbs, normals
 from pgmlatent.sequences.markov.cases import Cases
 from pgmlatent.sequences.markov.form import approximation
 from pgmlatent.sequences.markov.guesses import Guesses
 from pgmlatent.sequences.markov.labels import Labels
+from pgmlatent.sequences.markov.scales import default_scales
 from pgmlatent.sequences.priors import NormalWishartPrior
 from pgmlatent.verbs import priors
 from pgmlatent.verbs.family import Found, Variables
@@ -33,6 +35,7 @@ from pgmlatent.verbs.family import Found, Variables
 _RESTARTS, _RESTARTS_PER_CHAIN = 20, 5
 _PASSES_BEFORE_VB = 30
 _DRAWS_FOR_ERRORS = 2000
+_MOST_ANNEALED = 2
 
 
 class Learner:
@@ -50,7 +53,8 @@ class Learner:
 
         self.dirichlets = dirichlet.prior_of_rows(concentrations, form.row_bounds)
         means, variances = self.series.moments(cases.values, form.measured)
-        scales = priors.resolved(prior, "scale", priors.NOISE_SHARE * variances)
+        usual = default_scales(cases.values, means, variances, prior.delta + form.d - 1)
+        scales = priors.resolved(prior, "scale", usual)
         priors.require_scales(scales, form.measured)
         self._guess = self.guessing(cases, means, np.where(variances > 0, variances, scales))
         centres = priors.resolved(prior, "mean", means)
@@ -83,7 +87,13 @@ class Learner:
         return {}, ()
 
     def own_methods(self, settings: Settings) -> Mapping[str, Callable[[], Score]]:
-        return {}
+        can_list = self.log_aliases < math.log(MOST_LISTED + 1)
+        is_whole = not (self.series.weights % 1).any()
+        return {"bridge": partial(bridging.bridge, self, settings)} if can_list and is_whole else {}
+
+    @property
+    def anneals_well(self) -> bool:
+        return len(self.form.measured) <= _MOST_ANNEALED
 
     def maximum(
         self, search: Search, seed: np.random.SeedSequence, estimate: str, init: Floats | None

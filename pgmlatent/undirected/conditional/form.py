@@ -100,8 +100,17 @@ class Form:
             states = {self.column_names[label]: list(own) for label, own in self.states.items()}
         return {"feature": self.features, **states}
 
-    def matches(self, other: "Form") -> bool:
-        return self == other and self.features == other.features and self.labels == other.labels
+    def carried(self, flat: Floats, other: "Form") -> Floats | None:
+        """Features that only the other has start at zero."""
+        places = pd.Index(other.features).get_indexer(self.features)
+        if (list(self.states.items()), self.edges) != (list(other.states.items()), other.edges):
+            return None
+        if (places < 0).any():
+            return None
+        result = np.zeros(other.size)
+        for i, (old, new) in enumerate(zip(self.tables(flat), other.tables(result), strict=True)):
+            new[places if i < len(self.labels) else slice(None)] = old
+        return result
 
     def tables(self, flat: Any) -> list[Any]:
         """Views. Leading axes are kept."""

@@ -1,6 +1,5 @@
 """What a conditional random field with parameters, or draws of them, says about some cases."""
 
-from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -15,8 +14,6 @@ from pgmlatent.undirected.conditional.form import Form
 from pgmlatent.undirected.conditional.reading import LabelColumn
 from pgmlatent.undirected.conditional.sums import sums_of
 from pgmlatent.verbs.series import Series
-
-_MOST_VOTERS = 101
 
 
 class Inference:
@@ -59,15 +56,8 @@ class Inference:
         return self.marginals()[one_of("label", node, self.form.labels)].rename_axis(columns=node)
 
     def expected_cells(self) -> dict[str, Integers]:
-        """For each sequence, the labels that the most draws find most probable."""
-        voters = self.draws[:: -(-len(self.draws) // _MOST_VOTERS)]
-        votes = np.array([self._completed(flat, None) for flat in each(voters)])
-        codes, bounds = votes[0], self.series.bounds
-        for first, last in zip(bounds, bounds[1:] if len(votes) > 1 else (), strict=False):
-            own = [vote.tobytes() for vote in votes[..., first:last]]
-            codes[:, first:last] = votes[
-                own.index(Counter(own).most_common(1)[0][0]), :, first:last
-            ]
+        """The best mean log probability over the draws, which is linear in them."""
+        codes = self._completed(self.draws.mean(axis=0), None)
         return dict(zip(self.form.labels, codes, strict=True))
 
     def drawn_cells(self, flat: Floats, rng: np.random.Generator) -> dict[str, Integers]:

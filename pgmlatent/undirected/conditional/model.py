@@ -21,7 +21,7 @@ from pgmlatent.sequences.markov.specs import distinct
 from pgmlatent.undirected.conditional.form import MOST_PARAMETERS, Form, levels_of
 from pgmlatent.undirected.conditional.inference import Inference
 from pgmlatent.undirected.conditional.learner import Learner
-from pgmlatent.undirected.conditional.reading import LabelColumn, found_levels
+from pgmlatent.undirected.conditional.reading import LabelColumn, found_levels, joined_levels
 from pgmlatent.undirected.specs import checked_graph
 from pgmlatent.verbs.family import read_draws, read_labels
 from pgmlatent.verbs.model import HamiltonianChains, Maximised, Predictive
@@ -140,6 +140,20 @@ class ConditionalRandomField(Maximised, Predictive):
             result[next((own for own in data if str(own) == name), name)] = drawn[name].array
         return result
 
+    def plot(self) -> "Figure":
+        """Draw the strongest coefficients, and the interactions."""
+        from pgmlatent.verbs.plots import plot_matrices
+
+        form, matrices = self._require_parameters()[0], {}
+        for position, name in enumerate(form.dims):
+            table = self._labelled(name).to_pandas()
+            if position < len(form.labels):
+                table = table.iloc[
+                    np.sort(np.argsort(-np.ptp(table.values, axis=1))[:_FEATURES_SHOWN])
+                ]
+            matrices[name] = table
+        return plot_matrices({name: own for name, own in matrices.items() if own.size})
+
     def __repr__(self) -> str:
         state = "with" if self._parameters else "without"
         labels = self._graph or f"a chain of {(self.columns or ('',))[0]}"
@@ -176,8 +190,10 @@ class ConditionalRandomField(Maximised, Predictive):
             or LabelColumn(name, series.table.get(name), self._declared(name)).states()
             for name in self.columns or ()
         }
-        is_like = like is not None and set(like.levels) == set(series.roles.inputs)
-        form = self._form_of(states, like.levels if like and is_like else found_levels(series))
+        levels = found_levels(series)
+        if like and set(like.levels) == set(levels):
+            levels = joined_levels(like.levels, levels)
+        form = self._form_of(states, levels)
         return Learner(
             Inference(form, series, self._max_tree_size, np.empty((0, 0))), self._prior_sd
         )
@@ -227,17 +243,7 @@ class ConditionalRandomField(Maximised, Predictive):
         return self._form_of(states, levels_of(read_labels(posterior, "feature"), columns))
 
     def _plot_parameters(self) -> "Figure":
-        from pgmlatent.verbs.plots import plot_matrices
-
-        form, matrices = self._require_parameters()[0], {}
-        for position, name in enumerate(form.dims):
-            table = self._labelled(name).to_pandas()
-            if position < len(form.labels):
-                table = table.iloc[
-                    np.sort(np.argsort(-np.ptp(table.values, axis=1))[:_FEATURES_SHOWN])
-                ]
-            matrices[name] = table
-        return plot_matrices({name: own for name, own in matrices.items() if own.size})
+        return self.plot()
 
     def _settings(self) -> dict[str, Any]:
         form = self._form

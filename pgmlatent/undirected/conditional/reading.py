@@ -5,14 +5,15 @@ import pandas as pd
 
 from pgmlatent.core.arrays import Flags, Integers
 from pgmlatent.core.columns import plain
-from pgmlatent.core.errors import DataError, listed
-from pgmlatent.core.measurements import numbers
+from pgmlatent.core.errors import DataError, listed, warn
+from pgmlatent.core.measurements import as_number, numbers
 from pgmlatent.core.states import DiscreteColumn, States, find_states, label
 from pgmlatent.undirected.conditional.form import Form, Levels
 from pgmlatent.undirected.likelihood import Inputs
 from pgmlatent.verbs.series import Series
 
 _SEVERAL = (set, frozenset, list, tuple, np.ndarray)
+_MOST_CODES = 40
 
 
 class LabelColumn:
@@ -20,6 +21,8 @@ class LabelColumn:
 
     def __init__(self, name: str, column: pd.Series, states: States | int | None) -> None:
         self.name, self._column, self._declared = name, column, states
+        if isinstance(column.dtype, pd.ArrowDtype):
+            column = column.astype(object)
         if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
             column = column.map(_as_text, na_action="ignore")
         if isinstance(column.dtype, pd.CategoricalDtype):
@@ -81,7 +84,10 @@ class LabelColumn:
 
 
 def _as_text(cell: object) -> str | tuple[str, ...]:
-    return tuple(sorted(map(label, cell))) if isinstance(cell, _SEVERAL) else label(cell)
+    """A set with a blank in it rules nothing out."""
+    if not isinstance(cell, _SEVERAL):
+        return label(cell)
+    return "" if pd.isna(list(cell)).any() else tuple(sorted(map(label, cell)))
 
 
 def found_levels(series: Series) -> Levels:
@@ -89,9 +95,24 @@ def found_levels(series: Series) -> Levels:
     found: dict[str, States | None] = {}
     for name in series.roles.inputs:
         column = _whole(series, name)
-        is_number = column.infer_objects().dtype.kind in "biuf"
-        found[name] = None if is_number else tuple(sorted(set(_categories(name, column)[1])))
+        kind = column.infer_objects().dtype.kind
+        if kind in "biuf" or pd.api.types.infer_dtype(column) == "decimal":
+            found[name] = None
+            continue
+        found[name] = levels = tuple(sorted(set(_categories(name, column)[1])))
+        is_measured = kind in "mM" or not np.isnan([as_number(own) for own in levels]).any()
+        if is_measured and len(levels) > _MOST_CODES and column.dtype != "category":
+            warn(
+                f"Input {name!r} holds times, or numbers as text, so each of its {len(levels):,} "
+                "values is a feature of its own. Convert it to numbers, or to a Categorical."
+            )
     return found
+
+
+def joined_levels(first: Levels, second: Levels) -> Levels:
+    return {
+        name: own and tuple(sorted({*own, *(second[name] or ())})) for name, own in first.items()
+    }
 
 
 def read_inputs(form: Form, series: Series) -> Inputs:

@@ -83,8 +83,19 @@ class Form:
         dims = (tuple(self.column_names[node] for node in scope) for scope in self.scopes)
         return dict(zip(names, dims, strict=True))
 
-    def matches(self, other: "Form") -> bool:
-        return (self.scopes, dict(self.layout.states)) == (other.scopes, dict(other.layout.states))
+    def carried(self, flat: Floats, other: "Form") -> Floats | None:
+        """The other may list its nodes and factors in any order."""
+        own = {frozenset(scope): scope for scope in self.scopes}
+        if own.keys() != set(map(frozenset, other.scopes)) or dict(self.layout.states) != dict(
+            other.layout.states
+        ):
+            return None
+        result = np.empty(other.size)
+        for scope in other.scopes:
+            source = own[frozenset(scope)]
+            axes = [source.index(node) for node in scope]
+            other.table(result, scope)[...] = self.table(flat, source).transpose(axes)
+        return result
 
     def table(self, flat: Any, scope: Scope) -> Any:
         """A view. Leading axes are kept."""

@@ -122,7 +122,7 @@ class Learner(FieldLearner):
     def _objective(self, strength: float) -> Climbable:
         return _Em(self, strength) if self._by_em else super()._objective(strength)
 
-    def _doubts(self, estimate: str) -> tuple[str, ...]:
+    def _doubts(self, estimate: str, flat: Floats) -> tuple[str, ...]:
         if estimate == "map" or not self._hidden:
             return ()
         rank = symmetry.effective_dimension(self._engine, self._hidden, self.basis)
@@ -149,7 +149,7 @@ class _Em:
 
     def _step(self, tol: float, scaled: Floats) -> tuple[float, Floats]:
         learner, engine = self.learner, self.learner._engine
-        point = scaled * learner._steps
+        point = learner._axes(self.strength).point(scaled)
         tables = learner.form.scaled(learner.flats(point))[0]
         value, counts = engine.expected_counts(tables)
         value -= learner.n_rows * engine.log_sum(tables) + self.strength * float(point @ point) / 2

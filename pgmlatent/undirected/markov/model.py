@@ -193,8 +193,7 @@ class MarkovNetwork(Answering, Maximised):
         if not model._is_listed:
             model._factors = tuple(scope for scope in scopes if len(scope) > 1)
         form = Form.of(declared_layout(model._graph), model._factors)
-        saved, flat = Form(form.layout, tuple(scopes)), np.empty(form.size)
-        for scope in scopes:
-            form.table(flat, scope)[...] = saved.table(arrays["parameters"], scope)
+        flat = Form(form.layout, tuple(scopes)).carried(arrays["parameters"], form)
+        assert flat is not None
         model._parameters = form, flat
         return model

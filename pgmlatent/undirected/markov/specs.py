@@ -5,6 +5,7 @@ from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import LimitError, SpecError, listed
@@ -66,7 +67,7 @@ def joined(graph: Graph, scopes: Iterable[Scope]) -> Graph:
 
 def with_tables(graph: Graph, tables: Mapping[Scope, Any]) -> tuple[Form, Floats]:
     """States that the graph does not name come from the tables' labels or shapes."""
-    states = {}
+    states, tables = {}, {scope: _labelled(scope, table) for scope, table in tables.items()}
     for scope, table in tables.items():
         name = f"The factor over {listed(scope)}"
         if hasattr(table, "dims") and set(table.dims) != set(scope):
@@ -98,6 +99,23 @@ def with_tables(graph: Graph, tables: Mapping[Scope, Any]) -> tuple[Form, Floats
         with np.errstate(divide="ignore"):
             form.table(flat, scope)[...] = np.log(values)
     return form, flat
+
+
+def _labelled(scope: Scope, table: Any) -> Any:
+    """pandas' labels as xarray's. An axis without a name is the factor's node in that place."""
+    import xarray as xr
+
+    if not isinstance(table, pd.Series | pd.DataFrame) or table.ndim != len(scope):
+        return table
+    dims = [
+        node if own.name is None else str(own.name)
+        for node, own in zip(scope, table.axes, strict=True)
+    ]
+    axes = zip(dims, table.axes, strict=True)
+    coords = {dim: list(own) for dim, own in axes if not isinstance(own, pd.RangeIndex)}
+    if sorted(dims) != sorted(scope):
+        raise SpecError(f"The factor over {listed(scope)} has the axes {listed(dims)}.")
+    return xr.DataArray(table.to_numpy(), coords, dims)
 
 
 def factor_graph(graph: Graph, scopes: tuple[Scope, ...]) -> Graph:
