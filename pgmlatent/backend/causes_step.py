@@ -21,6 +21,12 @@ class IndianBuffetStep(BlockedStep):
 
     `pm.sample` picks it by itself. Pass it as `step=` to set the `sweeps` of a step, or the
     `moves` of a sweep. It raises `LimitError` when the causes fill their padded matrices.
+
+    >>> import pandas as pd, pgmlatent as pgl
+    >>> with pgl.HiddenCauses().to_pymc(pd.DataFrame({"a": [0, 1], "b": [0, 1]})):
+    ...     step = IndianBuffetStep(sweeps=3)
+    >>> sorted(variable.name for variable in step.vars)
+    ['activations', 'links']
     """
 
     name = "indian_buffet"

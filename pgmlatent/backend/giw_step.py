@@ -23,6 +23,14 @@ class GInverseWishartStep(BlockedStep):
 
     The variable must enter the model only as the `cov` of `pm.MvNormal` variables, observed or
     not. Pass the step to `pm.sample` as `step=`, and NUTS takes the other variables.
+
+    >>> import pymc as pm, pgmlatent as pgl
+    >>> with pm.Model():
+    ...     V = pgl.GInverseWishart("V", delta=3, scale=1.0, graph="a <-> b; c")
+    ...     y = pm.MvNormal("y", mu=np.zeros(3), cov=V, observed=np.eye(3))
+    ...     step = GInverseWishartStep(V)
+    >>> len(step.vars)
+    1
     """
 
     name = "g_inverse_wishart"

@@ -27,7 +27,15 @@ _INTERVAL = (0.055, 0.945)
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class CausesSummary(Reported):
-    """What `HiddenCauses.summarize` gives."""
+    """What `HiddenCauses.summarize` gives.
+
+    >>> import pgmlatent as pgl
+    >>> causes = pgl.HiddenCauses(strength=0.9, leak=0.01, activity=0.3)
+    >>> data = causes.simulate(200, links={"flu": ["ache", "cough", "fever"]}, random_seed=0)
+    >>> summary = causes.summarize(causes.sample(data, random_seed=0))
+    >>> summary.graph.children("cause_1")
+    ('ache', 'cough', 'fever')
+    """
 
     n_causes: pd.Series
     """The probability of each number of causes."""

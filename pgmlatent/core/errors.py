@@ -10,19 +10,43 @@ _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 
 class SpecError(ValueError):
-    """A graph, a model or an option is wrong."""
+    """A graph, a model or an option is wrong.
+
+    >>> import pgmlatent as pgl
+    >>> pgl.Graph.parse("a -> b -> a")  # doctest: +IGNORE_EXCEPTION_DETAIL
+    Traceback (most recent call last):
+    SpecError: The graph has a cycle.
+    """
 
 
 class DataError(ValueError):
-    """A table or a file is wrong, or does not suit the model."""
+    """A table or a file is wrong, or does not suit the model.
+
+    >>> import pandas as pd, pgmlatent as pgl
+    >>> pgl.DiscreteNetwork("a").fit(pd.DataFrame({"b": [1]}))  # doctest: +IGNORE_EXCEPTION_DETAIL
+    Traceback (most recent call last):
+    DataError: The table has no column 'a'.
+    """
 
 
 class LimitError(ValueError):
-    """The request is valid, but past a stated limit on size."""
+    """The request is valid, but past a stated limit on size.
+
+    >>> import pgmlatent as pgl
+    >>> pgl.GaussianMixture(1000)  # doctest: +IGNORE_EXCEPTION_DETAIL
+    Traceback (most recent call last):
+    LimitError: A mixture has up to 500 components; got 1,000.
+    """
 
 
 class ModelWarning(UserWarning):
-    """A result was produced, and there is reason to doubt it."""
+    """A result was produced, and there is reason to doubt it.
+
+    >>> with warnings.catch_warnings(action="error", category=ModelWarning):
+    ...     warn("Here a doubt stops the script.")  # doctest: +IGNORE_EXCEPTION_DETAIL
+    Traceback (most recent call last):
+    ModelWarning: Here a doubt stops the script.
+    """
 
 
 def warn(*messages: str) -> None:

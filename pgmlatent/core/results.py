@@ -85,6 +85,12 @@ class Fit[M: FittedModel](Optimised[M]):
 
     `history` has the objective after each pass, and `restart_values` each restart's last value.
     For "map", the objective includes the log prior, without its constant.
+
+    >>> import pgmlatent as pgl
+    >>> tosses = pd.DataFrame({"coin": ["heads", "heads", "tails", None]})
+    >>> fit = pgl.DiscreteNetwork("coin").fit(tosses)
+    >>> fit.n_rows, fit.parameters["estimate"].round(2).tolist()
+    (3, [0.67, 0.33])
     """
 
     estimate: str
@@ -112,6 +118,12 @@ class VariationalFit[M: ApproximatedModel](Optimised[M]):
     """An approximate posterior, and `bound`, a lower bound on the log evidence.
 
     `model` holds the posterior mean, and `log_likelihood` is that model's.
+
+    >>> import pgmlatent as pgl
+    >>> tosses = pd.DataFrame({"coin": ["heads", "heads", "tails", None]})
+    >>> fit = pgl.DiscreteNetwork("coin").fit_variational(tosses)
+    >>> round(fit.bound, 3), fit.sample(10).posterior["p_coin"].shape
+    (-2.485, (1, 10, 2))
     """
 
     bound: float

@@ -49,6 +49,12 @@ def compare(
 
     A model that fails gets a row that says why. Scores are written to the file `checkpoint` as
     they finish, and the same call takes up from there.
+
+    >>> import pandas as pd, pgmlatent as pgl
+    >>> data = pd.DataFrame({"a": [0, 1] * 10, "b": [0, 1] * 10})
+    >>> models = {"apart": pgl.DiscreteNetwork("a; b"), "joined": pgl.DiscreteNetwork("a -> b")}
+    >>> compare(models, data).best
+    'joined'
     """
     if not isinstance(models, Mapping) or not models:
         raise SpecError('Give compare a dict of named models, such as {"two": a, "three": b}.')

@@ -36,6 +36,12 @@ class Comparison(Reported):
     """Models ranked by their evidence. `evidence[name][method]` has each score in full.
 
     `failures` has the reason for each model that could not be scored.
+
+    >>> import pgmlatent as pgl
+    >>> data = pd.DataFrame({"a": [0, 1] * 10, "b": [0, 1] * 10})
+    >>> models = {"apart": pgl.DiscreteNetwork("a; b"), "joined": pgl.DiscreteNetwork("a -> b")}
+    >>> round(pgl.compare(models, data).log_bayes_factor("joined", "apart").value, 2)
+    10.38
     """
 
     evidence: Mapping[str, Mapping[str, Evidence]]

@@ -16,6 +16,12 @@ def estimate_evidence(model: "pm.Model", method: str = "auto", **options: Any) -
     The methods are "smc" (which "auto" stands for), "bridge", "laplace" and "advi", and the
     options are those of `DiscreteNetwork.evidence`. Every prior must be proper. Initial values
     are ignored, and Potentials count as likelihood.
+
+    >>> import pymc as pm
+    >>> with pm.Model() as model:
+    ...     y = pm.Normal("y", pm.Normal("mu"), observed=1.0)
+    >>> round(estimate_evidence(model, method="laplace").log_evidence, 3)
+    -1.516
     """
     return estimate(pymc_scorer(model, Settings.of(options)), method)
 

@@ -20,6 +20,12 @@ class Evidence(Reported):
     Carlo error alone, so it says nothing of the gap that a bound or an approximation leaves.
     `log_aliases` is the log of the number of copies that relabelling hidden states makes of each
     posterior mode. It is never added to `log_evidence`.
+
+    >>> import pandas as pd, pgmlatent as pgl
+    >>> tosses = pd.DataFrame({"coin": ["heads", "heads", "tails", None]})
+    >>> found = pgl.DiscreteNetwork("coin").evidence(tosses)
+    >>> round(found.log_evidence, 3), found.kind, found.reliable
+    (-2.485, 'exact', True)
     """
 
     log_evidence: float

@@ -83,7 +83,13 @@ def save(fit: Optimised[Any], path: FilePath) -> None:
 
 
 def load(path: FilePath) -> Fit[Any] | VariationalFit[Any]:
-    """Read a fit that `save` wrote. Nothing in the file is run as code."""
+    """Read a fit that `save` wrote. Nothing in the file is run as code.
+
+    >>> import pgmlatent as pgl
+    >>> pgl.DiscreteNetwork("coin").fit(pd.DataFrame({"coin": [0, 1, 1]})).save("fit.nc")
+    >>> load("fit.nc").n_rows
+    3
+    """
     record, arrays = _read(path)
     if record["result"] not in _RESULTS or record["model"] not in _MODELS:
         raise DataError(f"{path} holds a kind of fit that this release lacks. Upgrade pgmlatent.")

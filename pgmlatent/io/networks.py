@@ -26,6 +26,10 @@ def read_network(path: FilePath, *, max_tree_size: int = DEFAULT_MAX_TREE_SIZE) 
     """A network and its tables, from BIF (.bif), XMLBIF (.xml, .xmlbif, .bifxml) or Hugin (.net).
 
     Rounding in a row's sum is divided out; any other fault in the file is a `DataError`.
+
+    >>> write_network(DiscreteNetwork("coin", tables={"coin": [0.3, 0.7]}), "coin.xml")
+    >>> read_network("coin.xml").tables["coin"].values
+    array([0.3, 0.7])
     """
     suffix = Path(path).suffix.lower()
     if suffix not in READERS:
@@ -41,6 +45,10 @@ def write_network(network: DiscreteNetwork, path: FilePath) -> None:
     """Write the states, tables and latent marks as BIF (.bif) or XMLBIF (.xml, .xmlbif, .bifxml).
 
     `read_network` gives back the same names and, to the last bit, the same probabilities.
+
+    >>> write_network(DiscreteNetwork("coin", tables={"coin": [0.3, 0.7]}), "coin.bif")
+    >>> "table 0.3, 0.7;" in Path("coin.bif").read_text()
+    True
     """
     if not isinstance(network, DiscreteNetwork):
         raise SpecError(
@@ -65,7 +73,12 @@ def write_network(network: DiscreteNetwork, path: FilePath) -> None:
 
 
 def read_graph(path: FilePath) -> Graph:
-    """A graph from a file of DOT (.dot, .gv) or else of dagitty's or lavaan's syntax."""
+    """A graph from a file of DOT (.dot, .gv) or else of dagitty's or lavaan's syntax.
+
+    >>> _ = Path("model.lav").write_text("f =~ x1 + x2 + x3")
+    >>> read_graph("model.lav").latent
+    ('f',)
+    """
     return read_graph_file(path)[0]
 
 

@@ -39,6 +39,11 @@ def read_table(
     An option left as None is worked out from the file. Where the file does not settle it, a
     `DataError` or a `ModelWarning` names the line and the option.
 
+    >>> from pathlib import Path
+    >>> _ = Path("survey.csv").write_text("age;weight\\n31;70,5\\n-99;NA\\n")
+    >>> read_table("survey.csv", missing=-99).values.tolist()
+    [[31.0, 70.5], [nan, nan]]
+
     Parameters
     ----------
     sheet

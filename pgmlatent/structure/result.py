@@ -29,6 +29,11 @@ class StructureFit(Fit[Any]):
 
     `score` is on the log-evidence scale, so higher is better, and `score_name` says which it is.
     `is_finished` is False if the time budget cut the search short.
+
+    >>> import pgmlatent as pgl
+    >>> fit = pgl.learn_structure(pd.DataFrame({"a": [0, 1] * 10, "b": [0, 1] * 10}))
+    >>> fit.cpdag.neighbours("a"), fit.is_finished
+    (('b',), True)
     """
 
     score: float

@@ -1,17 +1,19 @@
 """What a learner gets from a smooth density and its mode: annealing, Laplace's method and HMC."""
 
 from abc import ABC, abstractmethod
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.chains import Chains
+from pgmlatent.core.likelihood import Likelihood
 from pgmlatent.core.parallel import checkpoint
 from pgmlatent.evidence import laplace
 from pgmlatent.evidence.density import CompiledDensity
 from pgmlatent.evidence.hamiltonian import Hamiltonian
 from pgmlatent.evidence.scoring import Score, Settings
+from pgmlatent.verbs import chart
 from pgmlatent.verbs.family import Variables
 
 _LEAPFROGS = 6
@@ -79,6 +81,24 @@ class SmoothLearner(ABC):
     def _laplace(self, settings: Settings) -> Score:
         mode = self._peak(settings.seed("mode"), settings.cores)
         return laplace.laplace(self._density, mode, np.random.default_rng(settings.seed("laplace")))
+
+
+class ChartedLearner(SmoothLearner):
+    """One whose prior is a `Chart`."""
+
+    likelihood: Likelihood
+
+    @property
+    @abstractmethod
+    def chart(self) -> chart.Chart: ...
+
+    @cached_property
+    def _density(self) -> CompiledDensity:
+        return chart.density(self.chart, self.likelihood)
+
+    @property
+    def _prior_curvatures(self) -> Floats:
+        return chart.curvatures(self.chart)
 
 
 def _chain(

@@ -13,6 +13,8 @@ import pgmlatent as pgl
 from tests.causes import oracles
 from tests.checks import assert_gradient, largest_z
 
+pytestmark = pytest.mark.slow
+
 SIGNS = np.array([[1, 1, 0, 1], [1, 1, 0, np.nan], [0, 1, 1, 0]])
 DATA = oracles.table(SIGNS)
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 0}

@@ -9,6 +9,8 @@ from scipy.stats import dirichlet
 import pgmlatent as pgl
 from tests.checks import assert_gradient, largest_z
 
+pytestmark = pytest.mark.slow
+
 NETWORK = pgl.DiscreteNetwork("H [latent]; H -> {A B}; A -> B", concentration={"A": 2, "H": [1, 3]})
 DATA = pd.DataFrame(
     {"A": ["x", "y", None, "y", "x"], "B": [0, 1, 2, None, 0], "n": [4, 3, 2, 1, 2]}

@@ -14,7 +14,10 @@ NET = pgl.GaussianNetwork("f [latent]; f -> {a b c d}; a <-> b")
 SAMPLING = {"chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
 
 # ArviZ divides zero by zero for the R-hat of an entry that is always zero.
-pytestmark = pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning:arviz_stats")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning:arviz_stats"),
+]
 
 
 def assert_same_means(first, second, name):

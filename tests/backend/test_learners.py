@@ -10,6 +10,8 @@ from tests.checks import assert_gradient
 from tests.sequences.oracles import random_chain, with_blanks
 from tests.sequences.test_linear_learning import planted
 
+pytestmark = pytest.mark.slow
+
 
 def problems():
     rng = np.random.default_rng(0)

@@ -12,6 +12,8 @@ from pgmlatent.backend.model_density import ModelDensity
 from pgmlatent.evidence.population import Stage
 from tests.checks import assert_gradient, assert_within, largest_z
 
+pytestmark = pytest.mark.slow
+
 Y = np.array([0.4, 1.9, 1.1])
 
 

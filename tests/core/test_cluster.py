@@ -18,7 +18,7 @@ from pgmlatent.core.parallel import Workers, checkpoint
 from tests.faults import Rigged, Tracked, die
 from tests.structure.problems import learn, noisy_sums, with_blanks
 
-pytestmark = pytest.mark.filterwarnings("ignore::pgmlatent.ModelWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pgmlatent.ModelWarning")]
 
 CLASSES = {f"k={k}": pgl.latent_class(list("ABCDEFG"), k) for k in range(1, 7)}
 QUICK = {"weights": "count", "methods": ["bic", "vb"], "restarts": 2, "random_seed": 0}

@@ -116,6 +116,7 @@ def test_annealing_moves_keep_the_joint_distribution(is_faulty):
     assert (largest_z(changes) > 4) == is_faulty
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ais", "smc"])
 @pytest.mark.parametrize("name", EXACT)
 def test_estimates_match_exact_answers(name, method, reference):
@@ -126,6 +127,7 @@ def test_estimates_match_exact_answers(name, method, reference):
     assert found.log_evidence == pytest.approx(truth, abs=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "method"),
     [*((n, m) for n in ANNEALED for m in ("ais", "smc", "bridge")), ("case_study_10240", "ais")],
@@ -137,6 +139,7 @@ def test_estimates_match_long_runs(name, method, reference):
     assert_within(found, truth["log_evidence"], truth_error=truth["se"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ais", "smc", "bridge"])
 @pytest.mark.parametrize("concentration", [0.3, 20.0, {"H": [1, 4], "B": [0.5, 1, 2]}])
 def test_estimates_hold_under_other_priors(concentration, method):
@@ -145,6 +148,7 @@ def test_estimates_hold_under_other_priors(concentration, method):
     assert_within(network.evidence(SMALL, weights="n", method=method, random_seed=0), truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("full_rank", "gap"), [(False, 22), (True, 10)])
 def test_advi_is_a_close_lower_bound(full_rank, gap, reference):
     network, data, truth = annealed_problem(reference, "case_study_480")
@@ -153,6 +157,7 @@ def test_advi_is_a_close_lower_bound(full_rank, gap, reference):
     assert truth["log_evidence"] - gap < found.log_evidence < truth["log_evidence"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXACT[2:])
 def test_advi_is_not_above_the_evidence(name, reference):
     network, data, truth = exact_problem(reference, name)
@@ -188,6 +193,7 @@ def test_bic_can_use_the_effective_dimension(carcinoma):
     assert effective.log_evidence - plain.log_evidence == pytest.approx(np.log(118) / 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ais", "smc"])
 def test_an_expired_budget_is_reported(method):
     options = {"target_error": 1e-4, "time_budget": 0.01, "random_seed": 0}
@@ -216,6 +222,7 @@ def test_bridge_takes_this_posterior_and_no_other(carcinoma):
         network.evidence(carcinoma, method="bridge", posterior=other, **options)
 
 
+@pytest.mark.slow
 def test_the_stock_kernel_is_there_and_is_doubted(reference):
     network, data, truth = exact_problem(reference, "beal_true_n9")
     with pytest.warns(pgl.ModelWarning, match="PyMC's kernel"):

@@ -65,6 +65,7 @@ def test_gibbs_keeps_the_joint_distribution(is_faulty):
     assert (largest_z(changes) > 4) == is_faulty
 
 
+@pytest.mark.slow
 def test_gibbs_agrees_with_nuts(trace, slides, tmp_path):
     other = CLASSES.sample(slides, method="nuts", **OPTIONS)
     first, second = (az.summary(own, round_to="none") for own in (trace, other))

@@ -92,6 +92,7 @@ def test_the_posterior_density_has_the_right_gradient(name):
     assert_gradient(value, point, density.evaluate(point[None], 0.7).gradient[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("graph", [FACTOR + "; a <-> b", "a -> b -> c; b <-> d <-> c"])
 def test_gibbs_agrees_with_nuts(graph):
     net, data = pgl.GaussianNetwork(graph), blanked(one_factor(100), 0.2)

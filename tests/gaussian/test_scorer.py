@@ -22,6 +22,7 @@ def whole_model(request, reference):
     return net, (data - data.mean()) / data.std(ddof=0), case
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "smc"])
 def test_whole_models_have_the_reference_evidence(whole_model, method):
     net, data, case = whole_model
@@ -30,6 +31,7 @@ def test_whole_models_have_the_reference_evidence(whole_model, method):
     assert abs(found.log_evidence - case["log_evidence"]) < 0.1
 
 
+@pytest.mark.slow
 def test_bounds_lie_below_it(whole_model):
     net, data, case = whole_model
     bound = net.evidence(data, method="vb", random_seed=0)
@@ -66,6 +68,7 @@ def test_a_regression_with_blanks_has_the_evidence_of_quadrature():
     assert truth - 0.1 < net.evidence(data, method="vb", random_seed=0).log_evidence < truth
 
 
+@pytest.mark.slow
 def test_bridge_sampling_covers_both_signs_of_a_factor():
     net = pgl.GaussianNetwork("f [latent, variance=1]; f -> {a b c d}")
     data, options = blanked(one_factor(80), 0.2), {"random_seed": 0, "target_error": 0.1}

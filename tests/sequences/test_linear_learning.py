@@ -169,6 +169,7 @@ def small_problem():
     return model, data, a, r, logs
 
 
+@pytest.mark.slow
 @quiet
 def test_the_estimators_agree_with_quadrature():
     model, data, a, r, logs = small_problem()

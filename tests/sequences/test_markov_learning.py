@@ -154,6 +154,7 @@ def test_with_one_state_the_bound_is_the_evidence(covariance):
     assert hmm.fit_variational(data).bound == pytest.approx(truth, abs=1e-7)
 
 
+@pytest.mark.slow
 @quiet
 @pytest.mark.parametrize("emission", PLANTED)
 def test_the_estimators_agree_with_a_sum_over_paths(emission):

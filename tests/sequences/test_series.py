@@ -141,6 +141,7 @@ def test_a_fit_comes_back_whole_now_and_from_format_1(name, verb, tmp_path):
         assert old.sample(5).posterior.sizes["draw"] == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["markov", "state_space"])
 def test_a_density_can_be_sent_to_another_process(name):
     import joblib

@@ -4,7 +4,10 @@ import pytest
 import pgmlatent as pgl
 from tests.structure.problems import COLLIDER, learn, linear, noisy_sums, with_blanks
 
-pytestmark = pytest.mark.filterwarnings("ignore:The parent combination:pgmlatent.ModelWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:The parent combination:pgmlatent.ModelWarning"),
+]
 
 ONE_CAUSE = "h [latent]; h -> {a b c d}; d -> e"
 

@@ -15,7 +15,6 @@ from pgmlatent.core.likelihood import Likelihood
 from pgmlatent.core.parallel import Workers
 from pgmlatent.core.restarts import Optimum, Search, random_starts
 from pgmlatent.evidence import laplace
-from pgmlatent.evidence.density import CompiledDensity
 from pgmlatent.evidence.scoring import Cells, Score, Settings
 from pgmlatent.gaussian.cases import compressed
 from pgmlatent.mixtures.factors import em, likelihood, rotation
@@ -24,7 +23,7 @@ from pgmlatent.mixtures.factors.inference import Inference
 from pgmlatent.verbs import chart, priors
 from pgmlatent.verbs.family import Found
 from pgmlatent.verbs.series import Series
-from pgmlatent.verbs.smooth import SmoothLearner
+from pgmlatent.verbs.smooth import ChartedLearner
 
 MOST_COLUMNS, MOST_FACTORS = 2000, 50
 SWITCHED_OFF = 1e-6
@@ -42,7 +41,7 @@ def most_identified(d: int) -> int:
     return int((2 * d + 1 - math.sqrt(8 * d + 1)) / 2)
 
 
-class Learner(SmoothLearner):
+class Learner(ChartedLearner):
     shared_methods, has_bound, log_aliases = ("vb", "bic"), True, 0.0
 
     def __init__(self, series: Series, k: int, prior: FactorPrior) -> None:
@@ -204,14 +203,6 @@ class Learner(SmoothLearner):
             "smaller scale."
         )
         return (doubt,) * bool(len(led))
-
-    @cached_property
-    def _density(self) -> CompiledDensity:
-        return chart.density(self.chart, self.likelihood)
-
-    @property
-    def _prior_curvatures(self) -> Floats:
-        return chart.curvatures(self.chart)
 
     @cached_property
     def _inference(self) -> Inference:

@@ -37,6 +37,11 @@ class Localization(Reported):
 
     `cameras` has x, y and heading, and `path` has x, y, vx and vy, with standard deviations such
     as `x_sd`. `noise` is the readings' typical deviation.
+
+    >>> import pgmlatent as pgl
+    >>> scene = pgl.simulate_sightings(n_cameras=4, steps=100, random_seed=0)
+    >>> list(localize_and_track(scene.sightings).path)
+    ['x', 'y', 'vx', 'vy', 'x_sd', 'y_sd']
     """
 
     cameras: pd.DataFrame

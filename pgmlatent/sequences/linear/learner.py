@@ -16,7 +16,6 @@ from pgmlatent.core.parallel import Workers
 from pgmlatent.core.quasi_newton import Smooth
 from pgmlatent.core.restarts import Optimum, Search
 from pgmlatent.evidence import laplace
-from pgmlatent.evidence.density import CompiledDensity
 from pgmlatent.evidence.normal import MAX_SIZE
 from pgmlatent.evidence.scoring import Cells, Score, Settings
 from pgmlatent.sequences.linear import coordinates, diagnostics, symmetry
@@ -29,14 +28,14 @@ from pgmlatent.sequences.linear.variational import Variational
 from pgmlatent.sequences.priors import StateSpacePrior
 from pgmlatent.verbs import chart
 from pgmlatent.verbs.family import Found
-from pgmlatent.verbs.smooth import SmoothLearner
+from pgmlatent.verbs.smooth import ChartedLearner
 
 _RESTARTS, _RESTARTS_OF_VB = 5, 3
 _DRAWS_FOR_ERRORS = 2000
 _PASSES_OF_RELEVANCE, _TOL_OF_RELEVANCE, _SWITCHED_OFF = 400, 0.02, 0.02
 
 
-class Learner(SmoothLearner):
+class Learner(ChartedLearner):
     shared_methods = ("vb", "bic")
 
     def __init__(self, cases: Cases, prior: StateSpacePrior) -> None:
@@ -161,14 +160,6 @@ class Learner(SmoothLearner):
 
     def prior_doubts(self, draws: Floats) -> tuple[str, ...]:
         return diagnostics.of_prior(self.unknowns, draws.reshape(-1, self.form.size))
-
-    @cached_property
-    def _density(self) -> CompiledDensity:
-        return chart.density(self.chart, self.likelihood)
-
-    @property
-    def _prior_curvatures(self) -> Floats:
-        return chart.curvatures(self.chart)
 
     @cached_property
     def _variational(self) -> Variational:
