@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+# Each core has a test process of its own.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)
