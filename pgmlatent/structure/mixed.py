@@ -1,6 +1,6 @@
 """Local search over bow-free mixed graphs, which have at most one edge between two nodes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from pgmlatent.structure.budget import Budget
@@ -40,9 +40,17 @@ class _Search:
                 for move in (Move(a, "<->", b), Move(a, "->", b), Move(b, "->", a)):
                     if self.knowledge.allows(shape, move):
                         near = [n for n in range(len(shape.parents)) if _is_near(shape, n, move)]
-                        trial = self._climb(shape.after(move), near, held={a, b})
-                        shape = trial if self.value(trial) > self.value(shape) + _TIE else shape
+                        for start in self._openings(shape.after(move), move):
+                            trial = self._climb(start, near, held={a, b})
+                            shape = trial if self.value(trial) > self.value(shape) + _TIE else shape
         return shape
+
+    def _openings(self, shape: Shape, move: Move) -> Iterator[Shape]:
+        """An arc may pay only once an arrow out of one of its ends has been turned round."""
+        yield shape
+        for a, mark, b in shape.moves() if move.mark == "<->" else ():
+            if mark == "->" and a in move[::2] and self.knowledge.allows(shape, Move(b, mark, a)):
+                yield shape.after(Move(b, mark, a))
 
     def _climb(self, shape: Shape, nodes: Iterable[int], held: object = None) -> Shape:
         while not self.budget.is_spent():

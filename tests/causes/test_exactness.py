@@ -19,6 +19,8 @@ from pgmlatent.causes.state import BLANK, Rules, new_state
 from tests.causes import oracles
 from tests.checks import largest_z
 
+pytestmark = pytest.mark.slow
+
 PRIORS = np.array([[3.0, 2.0], [4.0, 2.0], [1.5, 8.0], [2.0, 4.0]])
 MOST_VARIATION, MOST_SHARED_ERROR = 0.005, 0.008
 

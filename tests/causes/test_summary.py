@@ -58,6 +58,7 @@ def test_copies_of_a_cause_are_pointed_out():
     assert "the graph has 3, of which 2 differ" in note
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "density", "values"),
     [((11, 12), 0.35, VALUES), ((3, 150), 0.6, (1.0, 0.99, 1e-4, 0.3))],

@@ -128,6 +128,7 @@ def test_a_bad_place_to_run_gives_one_line(run, flag, cause):
     assert cause in err
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_is_not_there_gives_one_line(carcinoma_file):
     # In a process of its own, to catch what Dask logs or prints on the way out.
     program = "import sys; from pgmlatent.cli import main; sys.exit(main())"

@@ -51,7 +51,7 @@ def test_knowledge_is_given_by_flags(run, data):
 def test_gaussian_graphs(run):
     linear("u [latent]; a -> b <- u -> c <- d").to_csv("data.csv", index=False)
     record = json.loads(
-        run("learn data.csv --family gaussian --bidirected --finalists 1 --json")[1]
+        run("learn data.csv --family gaussian --bidirected --finalists 1 --seed 2 --json")[1]
     )
     assert {"from": "b", "mark": "<->", "to": "c"} in record["edges"]
     assert "--family gaussian" in run("learn data.csv")[2]

@@ -9,6 +9,7 @@ from pgmlatent.core.parallel import Workers
 from tests.faults import die
 
 
+@pytest.mark.slow
 def test_a_task_that_kills_a_local_process_is_singled_out():
     def task(item):
         return die() if item == 1 else item

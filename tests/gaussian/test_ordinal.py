@@ -8,6 +8,8 @@ import pgmlatent as pgl
 from tests.checks import assert_within, largest_z
 from tests.gaussian.problems import blanked, one_factor, table, values
 
+pytestmark = pytest.mark.slow
+
 LEVELS = ["low", "mid", "high"]
 MIXED = pgl.GaussianNetwork(
     'f [latent]; b [ordinal, states="low|mid|high"]; c [ordinal]; f -> {a b c d}'

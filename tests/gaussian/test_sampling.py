@@ -64,6 +64,7 @@ def joint_changes(graph, is_closed_form, n_runs, stretch=1.0):
     return np.array(changes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", JOINT_CASES)
 def test_a_sweep_keeps_the_joint_distribution(name):
     changes = joint_changes(*JOINT_CASES[name], n_runs=2000)
@@ -71,6 +72,7 @@ def test_a_sweep_keeps_the_joint_distribution(name):
     assert largest_z(changes) < 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["closed form", "latent", "probit"])
 def test_that_check_notices_a_wrong_model(name):
     assert largest_z(joint_changes(*JOINT_CASES[name], n_runs=600, stretch=1.25)) > 4

@@ -24,6 +24,7 @@ def distances(errors, covariances):
     return (errors[:, None] @ np.linalg.solve(covariances, errors[..., None])).ravel()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:All the sightings together")
 @pytest.mark.parametrize("refine", [False, True])
 def test_cameras_are_found_and_their_ellipses_hold_the_truth(refine):

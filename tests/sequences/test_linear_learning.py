@@ -230,6 +230,7 @@ def test_hmc_leaves_the_joint_distribution_unchanged():
     assert largest_z(changes) < 4
 
 
+@pytest.mark.slow
 @quiet
 def test_the_canonical_form_keeps_the_evidence():
     """Against plain Monte Carlo from the prior as it is documented, with no rotation."""

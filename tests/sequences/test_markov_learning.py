@@ -188,6 +188,7 @@ def test_bounds_pick_the_planted_number_of_states(emission):
         assert result.best == 3
 
 
+@pytest.mark.slow
 def test_the_bound_lies_below_the_annealed_evidence():
     _, data = planted("gaussian", n=25)
     hmm = pgl.HiddenMarkovModel(3, emission="gaussian", sequence="id")

@@ -75,3 +75,9 @@ def test_a_direction_that_the_data_cannot_tell_is_left_open_beside_a_bidirected_
     assert "cause -- effect" in str(fit) or "effect -- cause" in str(fit)
     support = fit.edge_support.reset_index().query("`from` in ['cause', 'effect'] and in_graph")
     assert support["--"].item() >= 0.6
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_arc_is_found_whichever_way_its_neighbours_start(seed):
+    fit = pgl.learn_structure(linear(CONFOUNDED), **MIXED, finalists=1, random_seed=seed)
+    assert set(*fit.graph.bidirected) == {"b", "c"}

@@ -158,6 +158,7 @@ def test_hidden_nodes_that_are_not_identified_are_reported():
     assert np.ptp(learner.aligned(copies[None], flat), axis=1).max() == 0
 
 
+@pytest.mark.slow
 @quiet
 def test_the_evidence_equals_quadrature():
     """Centred tables of N(0, 2^2) give Ising fields of variance 2 and couplings of variance 1."""
