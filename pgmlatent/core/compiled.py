@@ -7,6 +7,8 @@ from typing import Any
 
 import numba
 from numba import types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 SECONDS_PER_CALL = 0.2
 """The work that one kernel call aims at, so that progress shows and Ctrl-C works."""
@@ -15,12 +17,35 @@ VECTOR = types.float64[::1]
 MATRIX = types.float64[:, ::1]
 GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 
+
+class _PrivateCopies(JITCodeLibrary):
+    """Machine code that calls its own copies of other compiled functions.
+
+    numba optimises such a function again inside each caller, so its copies round differently, and
+    all callers get whichever was loaded first. A seeded chain would depend on what ran before it.
+    """
+
+    def _optimize_final_module(self) -> None:
+        super()._optimize_final_module()
+        for function in self._final_module.functions:
+            if function.linkage.name == "linkonce_odr" and function.name.startswith("_ZN"):
+                function.linkage = "internal"
+
+
+class _Repeatable(Compiler):
+    def compile_extra(self, func: Callable[..., Any]) -> Any:
+        self.state.library = _PrivateCopies(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(func)
+
+
 # Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
 _OPTIONS: dict[str, Any] = {
     "cache": True,
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract"},
+    "pipeline_class": _Repeatable,
 }
 # Each way of being called costs a wrapper to compile.
 _NO_POINTER: dict[str, Any] = {**_OPTIONS, "no_cfunc_wrapper": True}
