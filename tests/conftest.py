@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,12 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 from hypothesis import settings
+
+# The test processes fill the cores already. So a call gets workers only if its test asks for them,
+# and those start from cached bytecode.
+os.environ.update(LOKY_MAX_CPU_COUNT="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+gc.set_threshold(100_000)  # Compiling makes millions of objects.
 
 plt.switch_backend("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -28,6 +35,15 @@ def carcinoma_file():
 @pytest.fixture
 def carcinoma(carcinoma_file):
     return pd.read_csv(carcinoma_file)
+
+
+@pytest.fixture
+def interpreted():
+    """PyTensor compiles nothing, which saves a test of a few evaluations most of a minute."""
+    from pgmlatent.backend.running import quietly
+
+    with quietly(interpreted=True):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -31,6 +31,7 @@ def point_of(links, activations, values, width):
     }
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_the_density_and_its_gradient():
     model = pgl.HiddenCauses(prior=pgl.CausesPrior(alpha=(2, 3), leak=(1, 9))).to_pymc(
         DATA, max_causes=5
@@ -51,6 +52,7 @@ def test_the_density_and_its_gradient():
     )
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_prior_draws_follow_the_buffet():
     values = (1.5, 0.8, 0.1, 0.3)
     model = pgl.HiddenCauses(*values).to_pymc(DATA, max_causes=20)
@@ -62,6 +64,7 @@ def test_prior_draws_follow_the_buffet():
     assert largest_z(found, [2.75, *[1.5] * 3, *[2.75 * 0.3] * 4, *[absent] * 11]) < 4
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_the_step_keeps_the_joint_distribution():
     rng, changes = np.random.default_rng(0), []
     model = pgl.HiddenCauses().to_pymc(DATA, max_causes=30)
@@ -109,6 +112,7 @@ def test_nuts_on_the_users_own_hyperprior_agrees_with_sample():
     assert largest_z(ours - theirs) < 4
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_a_named_model_is_extended_and_its_trace_is_read():
     causes = pgl.HiddenCauses(1, 0.8, activity=0.3)
     with pm.Model(name="ward"):
@@ -121,6 +125,7 @@ def test_a_named_model_is_extended_and_its_trace_is_read():
     )
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_reaching_the_padding_is_an_error():
     model = pgl.HiddenCauses(5, 0.8, 0.1, 0.3).to_pymc(DATA, max_causes=4)
     with pytest.raises(pgl.LimitError, match="Raise max_causes"):
@@ -129,6 +134,7 @@ def test_reaching_the_padding_is_an_error():
         pm.draw(model["links"], 20, random_seed=0)
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_models_that_the_step_would_get_wrong_are_refused():
     causes = pgl.HiddenCauses()
     with causes.to_pymc(DATA) as model:

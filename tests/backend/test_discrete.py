@@ -30,6 +30,7 @@ def by_gibbs():
     )
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_the_density_is_the_priors_times_the_likelihood(model):
     logp = model.compile_logp(jacobian=False)
     views = model.replace_rvs_by_values([model[f"p_{node}"] for node in NODES])
@@ -80,6 +81,7 @@ def test_advi_and_smc_run(model, by_gibbs):
         )
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_prior_draws_are_dirichlet(model):
     shares = pm.draw(model["p_H"], draws=4000, random_seed=0)[:, 0]
     assert largest_z(np.column_stack([shares, shares**2]), [1 / 4, 1 / 10]) < 4
@@ -114,6 +116,7 @@ def test_tables_may_be_tied_or_fixed():
         ({"H": pm.Dirichlet.dist(np.ones(2))}, "not a variable of this model"),
     ],
 )
+@pytest.mark.usefixtures("interpreted")
 def test_wrong_tables_are_refused(change, cause):
     with pm.Model():
         tables = {

@@ -28,6 +28,7 @@ def assert_same_means(first, second, name):
     assert (abs(ends[0].mean(axis=(0, 1)) - ends[1].mean(axis=(0, 1))) < 4 * errors).all()
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_the_density_is_normalised():
     full = pgl.GInverseWishart.dist(delta=2.5, scale=SCALE, graph="a <-> b <-> c <-> a")
     point = SCALE / 4 + 0.1
@@ -36,6 +37,7 @@ def test_the_density_is_normalised():
     assert constant.value == pytest.approx(14.815345)
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_matrices_outside_the_support_have_no_density():
     chain = pgl.GInverseWishart.dist(delta=3, scale=1.0, graph="a <-> b <-> c")
     indefinite = np.array([[1, 2, 0], [2, 1, 0], [0, 0, 1.0]])
@@ -90,7 +92,7 @@ def test_the_step_method_agrees_with_our_own_sampler(cycle):
 def test_smc_and_advi_work_on_it(cycle):
     model, net, data = cycle
     truth = net.evidence(data, random_seed=0)
-    found = pgl.estimate_evidence(model, method="smc", random_seed=0)
+    found = pgl.estimate_evidence(model, method="smc", time_budget=600, random_seed=0)
     assert_within(found, truth.log_evidence, truth_error=truth.std_error)
     bound = pgl.estimate_evidence(model, method="advi", full_rank=True, random_seed=0)
     assert -3 < bound.log_evidence - truth.log_evidence < 0
@@ -118,14 +120,19 @@ def test_bad_parameters_are_refused_by_name(delta, scale, graph, cause):
         pgl.GInverseWishart.dist(delta, scale, graph)
 
 
-def test_a_network_is_an_ordinary_model():
-    data = blanked(one_factor(100), 0.2)
-    model = NET.to_pymc(data)
+@pytest.mark.usefixtures("interpreted")
+def test_a_networks_gradient_matches_finite_differences():
+    model = NET.to_pymc(blanked(one_factor(100), 0.2))
     density = model.logp_dlogp_function(ravel_inputs=True)
     density.set_extra_values({})
     size = sum(own.size for own in model.initial_point().values())
     point = np.random.default_rng(0).normal(0, 0.3, size)
     assert_gradient(lambda own: density(own)[0], point, density(point)[1])
+
+
+def test_a_network_is_an_ordinary_model():
+    data = blanked(one_factor(100), 0.2)
+    model = NET.to_pymc(data)
     trace, ours = (
         pm.sample(model=model, target_accept=0.9, **SAMPLING),
         NET.sample(data, random_seed=0),
@@ -136,5 +143,5 @@ def test_a_network_is_an_ordinary_model():
     scores = [NET.predict(data, "f", posterior=own)["mean"] for own in (trace, ours)]
     np.testing.assert_allclose(*scores, atol=0.03)
     truth = NET.evidence(data, random_seed=0)
-    found = pgl.estimate_evidence(model, method="bridge", random_seed=0)
+    found = pgl.estimate_evidence(model, method="bridge", posterior=trace, random_seed=0)
     assert_within(found, truth.log_evidence, truth_error=truth.std_error)

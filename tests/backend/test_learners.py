@@ -63,11 +63,11 @@ def test_the_model_has_the_likelihood_and_the_names_of_a_trace(name):
 
 
 @pytest.mark.parametrize("name", ["full", "everything", "process", "factors", "network", "chain"])
+@pytest.mark.usefixtures("interpreted")
 def test_the_ops_have_the_right_gradient(name):
     model, data = problems()[name]
     own = model.to_pymc(data)
-    with running.quietly(interpreted=True):
-        function = own.logp_dlogp_function(ravel_inputs=True)
+    function = own.logp_dlogp_function(ravel_inputs=True)
     function.set_extra_values({})
     size = sum(value.size for value in own.initial_point().values())
     point = np.random.default_rng(0).normal(0, 0.3, size)

@@ -37,7 +37,7 @@ def one_mean(sigma=1.0, y=Y, **options):
 @pytest.mark.parametrize("problem", [(50, 0.0), (5, 0.9999)])
 def test_estimates_match_conjugate_regression(problem, method):
     model, truth = regression(*problem)
-    assert_within(pgl.estimate_evidence(model, method=method, random_seed=0), truth)
+    assert_within(pgl.estimate_evidence(model, method, time_budget=600, random_seed=0), truth)
 
 
 def test_normal_approximations_are_exact_for_regression():
@@ -107,6 +107,7 @@ def test_a_seed_repeats_and_leaves_the_model_alone():
     assert model["mu"].owner.inputs[0].get_value().bit_generator.state == before
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_the_tempered_gradient_matches_finite_differences():
     with pm.Model() as model:
         scale = pm.HalfNormal("scale")

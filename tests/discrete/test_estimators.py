@@ -134,7 +134,7 @@ def test_estimates_match_exact_answers(name, method, reference):
 )
 def test_estimates_match_long_runs(name, method, reference):
     network, data, truth = annealed_problem(reference, name)
-    found = network.evidence(data, method=method, random_seed=0)
+    found = network.evidence(data, method=method, time_budget=600, random_seed=0)
     assert found.log_evidence == pytest.approx(truth["log_evidence"], abs=0.75)
     assert_within(found, truth["log_evidence"], truth_error=truth["se"])
 

@@ -26,7 +26,7 @@ def whole_model(request, reference):
 @pytest.mark.parametrize("method", ["auto", "smc"])
 def test_whole_models_have_the_reference_evidence(whole_model, method):
     net, data, case = whole_model
-    found = net.evidence(data, method=method, target_error=0.03, random_seed=0)
+    found = net.evidence(data, method=method, target_error=0.03, time_budget=600, random_seed=0)
     assert_within(found, case["log_evidence"], truth_error=case["se"])
     assert abs(found.log_evidence - case["log_evidence"]) < 0.1
 
