@@ -105,6 +105,7 @@ def test_memory_does_not_grow_as_draws_times_cases():
     assert peak < 2 * 1000 * 5000 / 3
 
 
+@pytest.mark.slow
 def test_stuck_chains_warn_and_the_moves_free_them():
     links = np.random.default_rng(5).random((20, 6)) < 0.25
     data = pgl.HiddenCauses(None, 0.9, 0.01, 0.1).simulate(500, links=links, random_seed=0)

@@ -211,6 +211,7 @@ def test_annealing_depends_on_neither_cores_nor_chunks(carcinoma, monkeypatch):
     assert first.log_evidence == second.log_evidence
 
 
+@pytest.mark.slow
 def test_bridge_takes_this_posterior_and_no_other(carcinoma):
     network, options = pgl.latent_class(list("ABC")), {"weights": "count", "random_seed": 0}
     truth = network.evidence(carcinoma, method="ais", target_error=0.05, **options)

@@ -45,6 +45,7 @@ def test_random_completions_have_the_expected_counts(seed, mode):
     assert not counts[:, expected == 0].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_faulty", [False, True])
 def test_gibbs_keeps_the_joint_distribution(is_faulty):
     """Tables drawn from the prior, with data drawn from them, stay draws from the prior."""

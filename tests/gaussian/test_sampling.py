@@ -107,6 +107,7 @@ def test_gibbs_agrees_with_nuts(graph):
         assert (abs(first[figure] - second[figure]) < 4 * errors).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("graph", "name"), [(DEMOCRACY, "political_democracy"), (THREE_FACTORS, "holzinger_swineford")]
 )

@@ -80,6 +80,7 @@ def test_bridge_sampling_covers_both_signs_of_a_factor():
     assert_within(given, bridge.log_evidence, truth_error=bridge.std_error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("graph", [FACTOR, "a <-> b <-> c <-> d <-> a"])
 def test_the_variational_bound_never_falls_and_stays_below(graph):
     net, data = pgl.GaussianNetwork(graph), blanked(one_factor(), 0.2)
@@ -108,6 +109,7 @@ def test_the_error_of_the_priors_constant_is_carried():
     assert exact.std_error == 0 < estimated.std_error
 
 
+@pytest.mark.slow
 def test_a_model_ties_with_itself(reference):
     net, data = pgl.GaussianNetwork(DEMOCRACY), table(reference, "political_democracy")
     first, second = (net.evidence(data, random_seed=seed) for seed in (0, 1))
@@ -115,6 +117,7 @@ def test_a_model_ties_with_itself(reference):
     assert_within(first, second.log_evidence, errors=3, truth_error=second.std_error)
 
 
+@pytest.mark.slow
 def test_compare_finds_the_planted_graph():
     graphs = {"factor": FACTOR, "chain": "a -> b -> c -> d", "pairs": "a <-> b; c <-> d"}
     models = {name: pgl.GaussianNetwork(graph) for name, graph in graphs.items()}

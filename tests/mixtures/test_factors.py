@@ -136,6 +136,7 @@ def test_the_bound_is_the_expectation_that_defines_it():
     assert largest_z(terms, fit.bound) < 4
 
 
+@pytest.mark.slow
 @quiet
 def test_the_estimators_agree_with_an_average_over_the_prior():
     data = pd.DataFrame([[1, 0.5, 2], [-1, np.nan, -2], [0.3, 1, np.nan], [2, 1, 3]])
@@ -156,6 +157,7 @@ def test_the_estimators_agree_with_an_average_over_the_prior():
     assert model.evidence(data, method="vb", random_seed=0).log_evidence < truth
 
 
+@pytest.mark.slow
 def test_laplace_is_near_the_annealed_evidence_and_above_the_bound():
     model, data = pgl.FactorAnalysis(2), planted(n=1000, share=0)[1]
     found = {m: model.evidence(data, method=m, random_seed=0) for m in ("ais", "laplace", "vb")}

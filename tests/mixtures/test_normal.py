@@ -102,6 +102,7 @@ def test_one_component_has_the_evidence_as_its_bound():
     assert fit.bound == pytest.approx(truth, abs=1e-7)
 
 
+@pytest.mark.slow
 @quiet
 @pytest.mark.parametrize("is_process", [False, True])
 def test_the_estimators_agree_with_a_sum_over_assignments(is_process):
@@ -137,6 +138,7 @@ def test_the_bound_never_falls(model):
     assert (np.diff(fit.history) > -1e-8).all()
 
 
+@pytest.mark.slow
 @quiet
 def test_the_planted_number_of_components_is_found():
     models, by_bound, by_process = {k: pgl.GaussianMixture(k) for k in range(1, 6)}, [], []
@@ -186,6 +188,7 @@ def test_the_process_has_the_right_gradient():
     assert_gradient(lambda own: density.evaluate(own[None]).tempered(0.6)[0], point, gradient)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -250,6 +253,7 @@ def test_a_column_that_does_not_suit_is_named(column, cause):
         pgl.GaussianMixture(1).fit(pd.DataFrame({"x": [1.0, 2, 4], "odd": column}))
 
 
+@pytest.mark.slow
 @quiet
 @pytest.mark.parametrize(("d", "gap", "share"), [(10, 6, 0), (10, 8, 0.2), (10, 60, 0), (5, 6, 0)])
 def test_clusters_in_many_columns_are_not_merged(d, gap, share):
@@ -270,6 +274,7 @@ def test_many_clusters_are_all_found():
     assert_allclose(fit.model.weights, 1 / 16)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("covariance", ["full", "diagonal"])
 def test_the_bridge_meets_the_bound_where_no_row_is_in_doubt(covariance):
     """There the bound is exact for one labelling of the components."""

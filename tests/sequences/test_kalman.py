@@ -228,6 +228,7 @@ def test_a_row_with_one_sensor_missing_is_used():
     assert model.filter(pd.DataFrame([[5, None]])).state_mean.item() == pytest.approx(2.5)
 
 
+@pytest.mark.slow
 def test_a_million_steps_stay_positive_semi_definite():
     rng = np.random.default_rng(0)
     model = pgl.StateSpaceModel(

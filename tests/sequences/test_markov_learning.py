@@ -208,6 +208,7 @@ def test_the_density_has_the_right_gradient(covariance):
     assert_gradient(lambda own: density.evaluate(own[None]).tempered(0.6)[0], point, gradient)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("covariance", ["full", "diagonal"])
 def test_gibbs_leaves_the_joint_distribution_unchanged(covariance):
     rng = np.random.default_rng(0)

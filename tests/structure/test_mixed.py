@@ -35,6 +35,7 @@ def test_a_district_scores_as_the_full_fit_does(text):
     assert gain == pytest.approx(bic(text, data) - bic(empty, data), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_four_nodes_reach_the_best_of_all_bow_free_graphs(seed):
     data = linear(CONFOUNDED + ["", "; a -> c", "; v [latent]; v -> {a d}"][seed], 200, seed)
@@ -48,6 +49,7 @@ def test_four_nodes_reach_the_best_of_all_bow_free_graphs(seed):
     assert learn(data, finalists=1, **MIXED).score == pytest.approx(best, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_hidden_confounder_becomes_a_bidirected_edge():
     data = with_blanks(linear(CONFOUNDED))
     fit = learn(data, finalists=2, **MIXED)

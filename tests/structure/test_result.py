@@ -23,6 +23,7 @@ def fit():
     return learn(with_blanks(noisy_sums(COLLIDER + "; e -> f", 1000), 0.1), bootstrap=4)
 
 
+@pytest.mark.slow
 def test_support_is_the_chance_that_a_resample_prefers_the_edge():
     table = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "n": [31, 19, 19, 31]})
     data, rng = table.loc[table.index.repeat(table.n)], np.random.default_rng(1)

@@ -193,6 +193,7 @@ def test_the_prior_does_not_depend_on_any_order():
     )
 
 
+@pytest.mark.slow
 def test_hmc_leaves_the_joint_distribution_unchanged():
     rng = np.random.default_rng(0)
     net = pgl.MarkovNetwork(
