@@ -53,6 +53,15 @@ def test_fitting_and_sampling_stop(name):
     )
 
 
+@pytest.mark.slow
+def test_an_interrupt_while_a_kernel_is_handed_over_stays_one():
+    """About one in fifty falls there."""
+    model, data = FAMILIES["gaussian"].model, FAMILIES["gaussian"].data
+    model.sample(data, draws=5, tune=5, chains=1)
+    for _ in range(100):
+        interrupt(lambda: model.sample(data, tune=10**7, chains=1), after=0.1)
+
+
 def test_worker_processes_are_ended():
     data = FAMILIES["discrete"].data
     pgl.learn_structure(data)
