@@ -143,5 +143,5 @@ def test_a_network_is_an_ordinary_model():
     scores = [NET.predict(data, "f", posterior=own)["mean"] for own in (trace, ours)]
     np.testing.assert_allclose(*scores, atol=0.03)
     truth = NET.evidence(data, random_seed=0)
-    found = pgl.estimate_evidence(model, method="bridge", posterior=trace, random_seed=0)
+    found = pgl.estimate_evidence(model, method="bridge", random_seed=0)
     assert_within(found, truth.log_evidence, truth_error=truth.std_error)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pgmlatent as pgl
-from pgmlatent.backend import learners, running
+from pgmlatent.backend import learners
 from tests.checks import assert_gradient
 from tests.sequences.oracles import random_chain, with_blanks
 from tests.sequences.test_linear_learning import planted
@@ -40,10 +40,11 @@ def problems():
 
 @pytest.mark.filterwarnings("ignore:The effect of Potentials")
 @pytest.mark.parametrize("name", problems())
+@pytest.mark.usefixtures("interpreted")
 def test_the_model_has_the_likelihood_and_the_names_of_a_trace(name):
     model, data = problems()[name]
     learner, own = model._learner(model._read(data, None)), model.to_pymc(data)
-    with own, running.quietly(interpreted=True):
+    with own:
         prior = pm.sample_prior_predictive(
             3, var_names=[v.name for v in own.unobserved_RVs], random_seed=0
         )["prior"]
