@@ -158,9 +158,9 @@ class Learner(ChartedLearner):
             return form.frame(flat, std_error=form.entries(draws).std(axis=0)), ()
 
         remark = f"The data need {(~is_off).sum()} of the {form.k} factors; the rest are off."
-        remarks = (remark,) * bool(is_off.any())
+        remark = remark if is_off.any() else f"Factors in use: {form.k}."
         return Found(
-            flat, optimum, self._value(flat), table, self.prior_doubts(flat), remarks, saved
+            flat, optimum, self._value(flat), table, self.prior_doubts(flat), (remark,), saved
         )
 
     def needed_factors(self) -> int:
