@@ -74,17 +74,22 @@ def compressed(values: Floats, is_blank: Flags, weights: Floats) -> Patterns:
     """A pattern never has more rows than columns, however many cases it stands for."""
     order, bounds = grouped(is_blank)
     cells = np.nan_to_num(values[order]) * np.sqrt(weights[order, None])
+    return Patterns(
+        rows=fewest_rows(cells, bounds),
+        bounds=np.append(0, np.minimum(np.diff(bounds), cells.shape[1]).cumsum()),
+        counts=np.add.reduceat(weights[order], bounds[:-1]),
+        is_blank=np.ascontiguousarray(is_blank[order[bounds[:-1]]]),
+    )
+
+
+def fewest_rows(cells: Floats, bounds: Integers) -> Floats:
+    """Rows with the scatter of each group of `cells`, which is overwritten."""
     width, sizes = cells.shape[1], np.diff(bounds)
     for start, end in pairwise(bounds):
         if end - start > width:
             cells[start : start + width] = np.linalg.qr(cells[start:end], mode="r")
     is_kept = np.arange(len(cells)) - np.repeat(bounds[:-1], sizes) < width
-    return Patterns(
-        rows=np.ascontiguousarray(cells[is_kept]),
-        bounds=np.append(0, np.minimum(sizes, width).cumsum()),
-        counts=np.add.reduceat(weights[order], bounds[:-1]),
-        is_blank=np.ascontiguousarray(is_blank[order[bounds[:-1]]]),
-    )
+    return np.ascontiguousarray(cells[is_kept])
 
 
 def encode(

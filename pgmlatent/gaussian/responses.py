@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from pgmlatent.core.arrays import Floats, Integers
+from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import DataError, LimitError
+from pgmlatent.core.measurements import grouped
+from pgmlatent.gaussian.cases import fewest_rows
 from pgmlatent.gaussian.intervals import Intervals, with_ends
 from pgmlatent.gaussian.learner import Learner
+from pgmlatent.gaussian.response_draws import Column, redraw
 
 MOST_CELLS = 5_000_000
 _ACCEPTANCE = 0.35
@@ -19,18 +21,11 @@ _ACCEPTANCE = 0.35
 class _Item:
     """The cells of an ordinal column. `intercept` is its place in a point, if that can move too."""
 
-    rows: Integers
-    codes: Integers
+    column: Column
     thresholds: Floats
     proposal: Floats
     intercept: int | None
     step: float = 1.0
-
-    def intervals(self, thresholds: Floats, means: Any, sizes: Any) -> Intervals:
-        edges = with_ends(thresholds)
-        return Intervals(
-            (edges[self.codes] - means) / sizes, (edges[1:][self.codes] - means) / sizes
-        )
 
 
 class Responses:
@@ -53,13 +48,14 @@ class Responses:
         self.cases = replace(cases, weights=np.ones(len(cases.weights)))
         self._is_seen = ~cases.is_blank
         self._masks, self._mask_of_row = np.unique(self._is_seen, axis=0, return_inverse=True)
+        self._groups = grouped(cases.is_blank)
         self.items = {node: self._item(node) for node in cases.states}
         for node, item in self.items.items():
             centre, rng = item.thresholds.mean(), np.random.default_rng(structure.index[node])
-            standard = item.intervals(item.thresholds, centre, 1.0).quantile(
-                rng.random(len(item.rows))
-            )
-            self.cases.values[item.rows, structure.index[node]] = centre + standard
+            _, rows, _, codes = item.column
+            edges = with_ends(item.thresholds) - centre
+            standard = Intervals(edges[codes], edges[codes + 1]).quantile(rng.random(len(rows)))
+            self.cases.values[rows, structure.index[node]] = centre + standard
         self.patterns = self.cases.patterns(learner.origin.centres)
 
     @property
@@ -71,54 +67,54 @@ class Responses:
         learner, structure, point = self.learner, self.learner.structure, point.copy()
         effects, covariance = structure.reduced(learner.prior.parameters(point))
         hidden, p, values = structure.n_latent, structure.p, self.cases.values
-        centred = values - learner.origin.centres
-        residuals = centred[:, hidden:p] - centred[:, p:] @ effects[hidden:, p:].T
-        residuals[~self._is_seen] = 0
+        centres = learner.origin.centres
+        means = centres[hidden:p] + (values[:, p:] - centres[p:]) @ effects[hidden:, p:].T
+        residuals = np.where(self._is_seen, values[:, hidden:p] - means, 0.0)
         are_seen = self._masks[:, None] & self._masks[..., None]
         precisions = np.linalg.inv(
             np.where(are_seen, covariance[hidden:, hidden:], np.eye(p - hidden))
         )
         self._updates += 1
-        for node, item in self.items.items():
-            rows, i = item.rows, structure.index[node]
-            own = precisions[:, i - hidden].take(self._mask_of_row[rows], axis=0)
-            sizes, before = own[:, i - hidden] ** -0.5, values[rows, i]
-            means = before - np.einsum("rk,rk->r", own, residuals.take(rows, axis=0)) * sizes**2
-            intervals, shift = self._move_cuts(item, means, sizes, point, rng)
-            drawn = means + sizes * intervals.quantile(rng.random(len(rows)))
-            values[rows, i] = drawn + shift
-            residuals[rows, i - hidden] += drawn - before
+        for item in self.items.values():
+            thresholds, shift, hurdle = self._proposed(item, point, rng)
+            edges = with_ends(np.array([item.thresholds, thresholds - shift]))
+            is_accepted = redraw(item.column, precisions, edges, hurdle, means, residuals, rng)
+            if self._updates <= self._tune:
+                item.step *= math.exp((is_accepted - _ACCEPTANCE) * 2 / (self._updates + 10) ** 0.6)
+            if is_accepted:
+                item.thresholds = thresholds
+                if item.intercept is not None:
+                    point[item.intercept] += shift / learner.prior.deviations[item.intercept]
+                    means[:, item.column.position] += shift
+            rows, i = item.column.rows, item.column.position
+            values[rows, hidden + i] = (means[:, i] + residuals[:, i])[rows]
         self.refresh()
         return point
 
     def refresh(self) -> None:
-        self.patterns.rows[:] = self.cases.patterns(self.learner.origin.centres).rows
+        (order, bounds), hidden = self._groups, self.learner.structure.n_latent
+        cells = (self.cases.values - self.learner.origin.centres)[order, hidden:]
+        self.patterns.rows[:] = fewest_rows(np.where(np.isnan(cells), 0.0, cells), bounds)
 
-    def _move_cuts(
-        self, item: _Item, means: Floats, sizes: Floats, point: Floats, rng: np.random.Generator
-    ) -> tuple[Intervals, float]:
-        """Metropolis with the responses integrated out. Gaps between thresholds are Exp(1)."""
-        here = item.intervals(item.thresholds, means, sizes)
+    def _proposed(
+        self, item: _Item, point: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, float, float]:
+        """New thresholds, a shift of the intercept, and the gain in log likelihood that they need.
+
+        It is Metropolis with the responses integrated out. Gaps between thresholds are Exp(1).
+        """
         if item.intercept is None and len(item.thresholds) == 1:
-            return here, 0.0
+            return item.thresholds, 0.0, math.inf
         move = item.step * item.proposal @ rng.standard_normal(len(item.thresholds))
         thresholds, shift = item.thresholds + move - move[0], 0.0
-        gain, there, standard = item.thresholds[-1] - thresholds[-1], here, 0.0
+        if not (thresholds[1:] > thresholds[:-1]).all():
+            return item.thresholds, 0.0, math.inf
+        hurdle = thresholds[-1] - item.thresholds[-1] - rng.exponential()
         if item.intercept is not None:
-            shift = -move[0]
-            standard = point[item.intercept] + shift / self.learner.prior.deviations[item.intercept]
-            gain += (point[item.intercept] ** 2 - standard**2) / 2
-        if is_accepted := (np.diff(thresholds) > 0).all():
-            there = item.intervals(thresholds - shift, means, sizes)
-            is_accepted = gain + (there.log_mass - here.log_mass).sum() > -rng.exponential()
-        if self._updates <= self._tune:
-            item.step *= math.exp((is_accepted - _ACCEPTANCE) * 2 / (self._updates + 10) ** 0.6)
-        if not is_accepted:
-            return here, 0.0
-        item.thresholds = thresholds
-        if item.intercept is not None:
-            point[item.intercept] = standard
-        return there, shift
+            shift, before = -move[0], point[item.intercept]
+            after = before + shift / self.learner.prior.deviations[item.intercept]
+            hurdle += (after**2 - before**2) / 2
+        return thresholds, shift, hurdle
 
     def _item(self, node: str) -> _Item:
         """Cuts start at the normal quantiles of the shares, and move as those would by chance."""
@@ -135,4 +131,5 @@ class Responses:
         proposal = np.linalg.cholesky(bridge / counts.sum()) / heights[:, None]
         can_move = structure.has_own_intercept[i] and not structure.has_edge[:, i].any()
         intercept = int(structure.split(structure.source)[0][i, -1]) if can_move else None
-        return _Item(rows, codes, cuts - cuts[0], proposal, intercept)
+        column = Column(i - structure.n_latent, rows, self._mask_of_row[rows], codes)
+        return _Item(column, cuts - cuts[0], proposal, intercept)
