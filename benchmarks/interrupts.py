@@ -88,7 +88,8 @@ def seconds_to_stop(call: Callable[[], object], after: float) -> float:
 
 if __name__ == "__main__":
     describe_machine()
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
     for name, call in calls().items():
         if not sys.argv[1:] or any(own in name for own in sys.argv[1:]):
             # The first try lets it compile, and is not counted.

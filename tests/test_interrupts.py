@@ -2,7 +2,10 @@
 
 import multiprocessing
 import signal
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psutil
 import pytest
@@ -16,8 +19,20 @@ pytestmark = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _as_in_a_terminal():
+    """A job in the background starts out deaf to Ctrl-C."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
+
+
+def press(*_):
+    signal.raise_signal(signal.SIGINT)
+
+
 def interrupt(call, after=0.3):
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    previous = signal.signal(signal.SIGALRM, press)
     try:
         signal.setitimer(signal.ITIMER_REAL, after, 5)
         with pytest.raises(KeyboardInterrupt):
@@ -25,6 +40,21 @@ def interrupt(call, after=0.3):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+
+
+def watching(call, on_entry):
+    """`on_entry` is told of each Python function that starts, and of the place that calls it."""
+
+    def watch(frame, event, _):
+        if event == "call":
+            caller = frame.f_back
+            on_entry((frame.f_globals["__name__"], frame.f_code, caller.f_code, caller.f_lasti))
+
+    sys.setprofile(watch)
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
 
 
 def comes_to_rest():
@@ -53,13 +83,36 @@ def test_fitting_and_sampling_stop(name):
     )
 
 
-@pytest.mark.slow
-def test_an_interrupt_while_a_kernel_is_handed_over_stays_one():
-    """About one in fifty falls there."""
-    model, data = FAMILIES["gaussian"].model, FAMILIES["gaussian"].data
-    model.sample(data, draws=5, tune=5, chains=1)
-    for _ in range(100):
-        interrupt(lambda: model.sample(data, tune=10**7, chains=1), after=0.1)
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_press_at_each_call_from_machine_code_is_an_interrupt(name):
+    model, data = FAMILIES[name].model, FAMILIES[name].data
+    call, entries = partial(model.sample, data, draws=2, tune=2, chains=1, random_seed=0), set()
+    call()
+    watching(call, entries.add)
+    places = [own for own in entries if own[0].startswith(("numba", "ctypes", "namedtuple"))]
+    assert places
+    for place in places:
+        with pytest.raises(KeyboardInterrupt):
+            watching(call, lambda entry, place=place: entry == place and press())
+        assert sys.gettrace() is None
+
+
+def test_a_programs_own_handler_is_left_in_charge():
+    model, data, presses = FAMILIES["discrete"].model, FAMILIES["discrete"].data, []
+    model.fit(data)
+    previous = signal.signal(signal.SIGINT, lambda *_: presses.append(1))
+    try:
+        watching(lambda: model.fit(data), lambda entry: "numba" in entry[0] and press())
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert presses
+
+
+def test_a_verb_runs_outside_the_main_thread():
+    model, data = FAMILIES["discrete"].model, FAMILIES["discrete"].data
+    with ThreadPoolExecutor() as pool:
+        fit = pool.submit(model.fit, data, random_seed=0).result()
+    assert fit.log_likelihood == model.fit(data, random_seed=0).log_likelihood
 
 
 def test_worker_processes_are_ended():

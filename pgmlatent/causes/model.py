@@ -14,6 +14,7 @@ from pgmlatent.causes.state import HYPERPARAMETERS
 from pgmlatent.causes.summary import CausesSummary, summarize
 from pgmlatent.causes.traces import read_draws
 from pgmlatent.core.errors import SpecError
+from pgmlatent.core.interrupts import SafelyInterrupted
 from pgmlatent.core.options import RandomSeed, generator, seed_sequence, whole_number
 from pgmlatent.core.parallel import Workers
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class HiddenCauses:
+class HiddenCauses(SafelyInterrupted):
     """Binary signs, produced by an unknown number of hidden binary causes.
 
     In each case, each cause is active with probability `activity`, and then produces each of its

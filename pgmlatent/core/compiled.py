@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numba
 from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
-from numba.experimental import function_type
 
 SECONDS_PER_CALL = 0.2
 """The work that one kernel call aims at, so that progress shows and Ctrl-C works."""
@@ -38,23 +37,6 @@ class _Repeatable(Compiler):
         self.state.library = _PrivateCopies(self.state.targetctx.codegen(), func.__qualname__)
         self.state.library.enable_object_caching()
         return super().compile_extra(func)
-
-
-def _address(lookup: Callable[[Any, Any], int], function: Any, sig: Any = None) -> int:
-    """numba unpickles `sig` on each call that passes a kernel, and omits it if Ctrl-C falls there.
-
-    Left alone, that is a TypeError, which `compare` would take for one model's failure.
-    """
-    if sig is not None:
-        return lookup(function, sig)
-    try:
-        raise KeyboardInterrupt
-    except SystemError:  # The real one was still pending, and Python objects to that once.
-        raise KeyboardInterrupt from None
-
-
-for _name in {"_get_wrapper_address", "_get_jit_address"} & vars(function_type).keys():
-    setattr(function_type, _name, partial(_address, getattr(function_type, _name)))
 
 
 # Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.

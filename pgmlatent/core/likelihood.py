@@ -61,13 +61,7 @@ class Likelihood:
     def __call__(self, parameters: Floats, statistics: Floats) -> float:
         if self.is_slow or not (parameters.flags.c_contiguous and statistics.flags.c_contiguous):
             return self.for_python[0](self.data, parameters, statistics)
-        try:
-            return self._entry(self.data, np.asarray(parameters, float), statistics)
-        except TypeError as error:
-            # What numba makes of a Ctrl-C that lands while it looks up a pointer in the data.
-            if "_get_wrapper_address() missing" in str(error):
-                raise KeyboardInterrupt from None
-            raise
+        return self._entry(self.data, np.asarray(parameters, float), statistics)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_entry"}

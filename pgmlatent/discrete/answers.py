@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from pgmlatent.core.interrupts import SafelyInterrupted
 from pgmlatent.core.options import RandomSeed, generator, whole_number
 from pgmlatent.discrete.prediction import Predictor
 from pgmlatent.graph import Graph
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Answering(ABC):
+class Answering(SafelyInterrupted, ABC):
     _graph: Graph
 
     def log_likelihood(self, data: pd.DataFrame, *, posterior: Any = None) -> pd.Series:

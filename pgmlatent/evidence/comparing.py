@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from pgmlatent.core.errors import LimitError, SpecError, listed, warn
+from pgmlatent.core.interrupts import safely_interrupted
 from pgmlatent.core.options import as_names, positive_number, whole_number
 from pgmlatent.core.parallel import WORKER_DIED
 from pgmlatent.evidence import fingerprints
@@ -30,6 +31,7 @@ _THROUGH_PYMC = {"smc", "bridge", "advi"}
 _LOST: Scores | Failure = Failure(WORKER_DIED, LimitError)
 
 
+@safely_interrupted
 def compare(
     models: Mapping[str, Any],
     data: pd.DataFrame | None = None,

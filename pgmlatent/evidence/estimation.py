@@ -3,6 +3,7 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
+from pgmlatent.core.interrupts import safely_interrupted
 from pgmlatent.evidence.result import Evidence
 from pgmlatent.evidence.scoring import Scorer, Settings, estimate
 
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
 
+@safely_interrupted
 def estimate_evidence(model: "pm.Model", method: str = "auto", **options: Any) -> Evidence:
     """The log marginal likelihood of a PyMC model whose free variables are continuous.
 

@@ -10,6 +10,7 @@ import pandas as pd
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.chains import Chains
 from pgmlatent.core.errors import SpecError, warn
+from pgmlatent.core.interrupts import SafelyInterrupted
 from pgmlatent.core.options import RandomSeed, generator, one_of, seed_sequence, whole_number
 from pgmlatent.core.parallel import Workers
 from pgmlatent.core.restarts import DEFAULT_MAX_ITER, DEFAULT_TOL, Search
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 type Start = GaussianNetwork | Fit[GaussianNetwork] | VariationalFit[GaussianNetwork] | None
 
 
-class GaussianNetwork:
+class GaussianNetwork(SafelyInterrupted):
     """A linear structural equation model: each node is a regression on its parents, plus an error.
 
     Errors are normal, and correlated only across bidirected edges. With `intercepts=False`, those

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from pgmlatent.core.errors import SpecError
+from pgmlatent.core.interrupts import safely_interrupted
 from pgmlatent.core.options import RandomSeed, one_of, positive_number, seed_sequence, whole_number
 from pgmlatent.evidence.scoring import Settings
 from pgmlatent.graph import Graph
@@ -28,6 +29,7 @@ SEARCH_TREE_SIZE = 100_000
 _TARGET_ERROR = 0.75
 
 
+@safely_interrupted
 def learn_structure(
     data: pd.DataFrame,
     *,

@@ -12,6 +12,7 @@ from pgmlatent.core.arrays import Floats
 from pgmlatent.core.chains import Chains
 from pgmlatent.core.columns import Columns, stacked
 from pgmlatent.core.errors import SpecError, warn
+from pgmlatent.core.interrupts import SafelyInterrupted
 from pgmlatent.core.options import (
     RandomSeed,
     generator,
@@ -41,7 +42,7 @@ class HamiltonianChains(Chains):
     methods: ClassVar[tuple[str, ...]] = ("hmc", "nuts")
 
 
-class Learnable(ABC):
+class Learnable(SafelyInterrupted, ABC):
     """`_parameters` is the form and the flat parameters, once the model has them."""
 
     _chains: ClassVar[type[Chains]]

@@ -9,6 +9,7 @@ import pandas as pd
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.columns import plain
 from pgmlatent.core.errors import SpecError, listed, suggestion, warn
+from pgmlatent.core.interrupts import safely_interrupted
 from pgmlatent.core.options import positive_number
 from pgmlatent.core.report import Report, Reported
 from pgmlatent.core.states import find_states, label
@@ -68,6 +69,7 @@ class Localization(Reported):
         return Report.of(lines, self.cameras, self.notes)
 
 
+@safely_interrupted
 def localize_and_track(
     sightings: pd.DataFrame,
     *,

@@ -1,0 +1,68 @@
+"""Ctrl-C, kept out of the Python code that numba calls from machine code."""
+
+import inspect
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from functools import wraps
+from types import FrameType
+from typing import NoReturn
+
+# numba converts arguments and results through these, and does not check that they succeed: an
+# exception there ends as a SystemError or a crash. In llvmlite's callbacks it is lost.
+_FRAGILE = (
+    "ctypes",
+    "llvmlite.binding",
+    "namedtuple_",
+    "numba.core.serialize",
+    "numba.experimental.function_type",
+)
+
+
+def safely_interrupted[**P, R](verb: Callable[P, R]) -> Callable[P, R]:
+    """Handle Ctrl-C while `verb` runs, unless the program has a handler of its own.
+
+    One set at import would not last, as Jupyter puts Python's back before each cell.
+    """
+
+    @wraps(verb)
+    def guarded(*arguments: P.args, **options: P.kwargs) -> R:
+        is_main = threading.current_thread() is threading.main_thread()
+        if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            return verb(*arguments, **options)
+        try:
+            signal.signal(signal.SIGINT, _on_interrupt)
+            return verb(*arguments, **options)
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    return guarded
+
+
+class SafelyInterrupted:
+    """The base of models: each public method is `safely_interrupted`."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, member in list(vars(cls).items()):
+            if inspect.isfunction(member) and not name.startswith("_"):
+                setattr(cls, name, safely_interrupted(member))
+
+
+def _on_interrupt(_: int, frame: FrameType | None) -> None:
+    """Raise now or, as a debugger would, at the next step of whatever called the fragile code."""
+    callers = [
+        own.f_back
+        for own, _ in traceback.walk_stack(frame)
+        if str(own.f_globals.get("__name__")).startswith(_FRAGILE) and own.f_back
+    ]
+    if not callers:
+        _interrupt()
+    callers[-1].f_trace, callers[-1].f_trace_opcodes = _interrupt, True
+    sys.settrace(lambda *_: None)  # Python ends the tracing when `_interrupt` raises.
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise KeyboardInterrupt
