@@ -61,7 +61,7 @@ def draw_posterior(learner: Learner, options: Chains) -> Draws:
         raw, stats = nuts(learner, starts, options)
     else:
         seconds = density.likelihood.seconds * (2 if mode is None else 12)
-        seconds += 3e-7 * learner.cases.n_rows * len(structure.ordinal)
+        seconds += 2e-7 * learner.cases.n_rows * len(structure.ordinal)
         thin = options.thin or _thinning(learner, seconds)
         chains = options.workers.map(
             partial(_chain, learner, options, thin, mode),
