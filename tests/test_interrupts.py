@@ -9,6 +9,7 @@ from functools import partial
 
 import psutil
 import pytest
+from numba.core.compiler_lock import global_compiler_lock
 
 import pgmlatent as pgl
 from tests.families import FAMILIES
@@ -57,6 +58,19 @@ def watching(call, on_entry):
         sys.setprofile(None)
 
 
+def is_stopped_at(place, call):
+    """A press there must end `call` cleanly. False if the call does not pass there."""
+    presses = []
+    try:
+        watching(call, lambda entry: entry == place and not presses and press(presses.append(1)))
+    except KeyboardInterrupt:
+        assert sys.gettrace() is None
+        assert not global_compiler_lock.is_locked()
+        return True
+    assert not presses, f"The press at {place} was lost."
+    return False
+
+
 def comes_to_rest():
     """A task that was left running would go on for hours."""
     for _ in range(100):
@@ -90,11 +104,8 @@ def test_a_press_at_each_call_from_machine_code_is_an_interrupt(name):
     call()
     watching(call, entries.add)
     places = [own for own in entries if own[0].startswith(("numba", "ctypes", "namedtuple"))]
-    assert places
-    for place in places:
-        with pytest.raises(KeyboardInterrupt):
-            watching(call, lambda entry, place=place: entry == place and press())
-        assert sys.gettrace() is None
+    # numba remembers types for a while, so a few places are not reached again.
+    assert sum(is_stopped_at(place, call) for place in places) > len(places) / 2
 
 
 def test_a_programs_own_handler_is_left_in_charge():

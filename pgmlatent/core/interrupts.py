@@ -10,12 +10,15 @@ from functools import wraps
 from types import FrameType
 from typing import NoReturn
 
+from numba.core.compiler_lock import global_compiler_lock
+
 # numba converts arguments and results through these, and does not check that they succeed: an
-# exception there ends as a SystemError or a crash. In llvmlite's callbacks it is lost.
+# exception there ends as a SystemError or a crash, or is lost.
 _FRAGILE = (
     "ctypes",
     "llvmlite.binding",
     "namedtuple_",
+    "numba.core.dispatcher._numba_type_",
     "numba.core.serialize",
     "numba.experimental.function_type",
 )
@@ -35,6 +38,11 @@ def safely_interrupted[**P, R](verb: Callable[P, R]) -> Callable[P, R]:
         try:
             signal.signal(signal.SIGINT, _on_interrupt)
             return verb(*arguments, **options)
+        except KeyboardInterrupt:
+            # A press as numba takes or leaves its lock keeps it held, and threads would then hang.
+            while global_compiler_lock.is_locked():
+                global_compiler_lock.release()
+            raise
         finally:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -56,7 +64,8 @@ def _on_interrupt(_: int, frame: FrameType | None) -> None:
     callers = [
         own.f_back
         for own, _ in traceback.walk_stack(frame)
-        if str(own.f_globals.get("__name__")).startswith(_FRAGILE) and own.f_back
+        if f"{own.f_globals.get('__name__')}.{own.f_code.co_name}".startswith(_FRAGILE)
+        and own.f_back
     ]
     if not callers:
         _interrupt()

@@ -180,6 +180,7 @@ def test_spare_factors_are_switched_off_and_cost_the_bound():
     fit = pgl.FactorAnalysis(4).fit_variational(data, random_seed=0)
     assert list(fit.model.rotated().relevance > 0) == [True, True, False, False]
     assert "need 2 of the 4 factors" in fit.notes[-1]
+    assert "in use: 2" in pgl.FactorAnalysis(2).fit_variational(data, random_seed=0).notes[-1]
     result = pgl.compare(
         {k: pgl.FactorAnalysis(k) for k in range(5)}, data, methods="vb", random_seed=0
     )
