@@ -3,15 +3,18 @@
 import multiprocessing
 import signal
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import numba
 import psutil
 import pytest
 from numba.core.compiler_lock import global_compiler_lock
 
 import pgmlatent as pgl
+from pgmlatent.core.parallel import Workers
 from tests.families import FAMILIES
 
 pytestmark = [
@@ -124,6 +127,32 @@ def test_a_verb_runs_outside_the_main_thread():
     with ThreadPoolExecutor() as pool:
         fit = pool.submit(model.fit, data, random_seed=0).result()
     assert fit.log_likelihood == model.fit(data, random_seed=0).log_likelihood
+
+
+def test_a_worker_stops_compiling_and_the_kernel_compiles_later():
+    pressed, ended = threading.Event(), threading.Semaphore(0)
+
+    def double(x):
+        raise NotImplementedError
+
+    @numba.extending.overload(double)
+    def _compiled_once_pressed(x):
+        pressed.wait()
+        return lambda x: 2 * x
+
+    kernel = numba.njit(lambda x: double(x) + 1)
+
+    def task(x):
+        try:
+            return kernel(x)
+        finally:
+            ended.release()
+
+    interrupt(lambda: Workers(2).map(task, [1, 2], title="Doubling", seconds=60), after=1)
+    pressed.set()
+    assert all(ended.acquire(timeout=60) for _ in range(2))
+    assert not kernel.signatures
+    assert Workers(2).map(task, [1, 2], title="Doubling", seconds=60) == [3, 5]
 
 
 def test_worker_processes_are_ended():

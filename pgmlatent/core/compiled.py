@@ -7,8 +7,11 @@ from typing import Any
 
 import numba
 from numba import types
+from numba.core import event
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+
+from pgmlatent.core.parallel import checkpoint
 
 SECONDS_PER_CALL = 0.2
 """The work that one kernel call aims at, so that progress shows and Ctrl-C works."""
@@ -38,6 +41,18 @@ class _Repeatable(Compiler):
         self.state.library.enable_object_caching()
         return super().compile_extra(func)
 
+
+class _Abandonable(event.Listener):
+    """Ends a worker's compiling after Ctrl-C, which would otherwise go on for tens of seconds."""
+
+    def on_start(self, _: event.Event) -> None:
+        checkpoint()
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+event.register("numba:run_pass", _Abandonable())
 
 # Sums may be reordered, so that they vectorise; infinities and NaN keep their meaning.
 _OPTIONS: dict[str, Any] = {
