@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -14,6 +15,7 @@ import pytest
 from numba.core.compiler_lock import global_compiler_lock
 
 import pgmlatent as pgl
+from pgmlatent.core.interrupts import safely_interrupted
 from pgmlatent.core.parallel import Workers
 from tests.families import FAMILIES
 
@@ -109,6 +111,28 @@ def test_a_press_at_each_call_from_machine_code_is_an_interrupt(name):
     places = [own for own in entries if own[0].startswith(("numba", "ctypes", "namedtuple"))]
     # numba remembers types for a while, so a few places are not reached again.
     assert sum(is_stopped_at(place, call) for place in places) > len(places) / 2
+
+
+def test_a_press_in_a_finaliser_is_not_lost():
+    steps, hook = [], sys.unraisablehook
+
+    @safely_interrupted
+    def verb():
+        weakref.finalize(set(), press)
+        steps.append("after the press")
+
+    with pytest.raises(KeyboardInterrupt):
+        verb()
+    assert not steps
+    assert sys.unraisablehook is hook
+    assert sys.gettrace() is None
+
+
+def test_other_errors_in_finalisers_are_still_reported(monkeypatch):
+    reported = []
+    monkeypatch.setattr(sys, "unraisablehook", lambda lost: reported.append(lost.exc_type))
+    safely_interrupted(lambda: weakref.finalize(set(), int, "one"))()
+    assert reported == [ValueError]
 
 
 def test_a_programs_own_handler_is_left_in_charge():

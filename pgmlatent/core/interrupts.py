@@ -1,4 +1,4 @@
-"""Ctrl-C, kept out of the Python code that numba calls from machine code."""
+"""Ctrl-C, kept out of code that cannot pass an exception on."""
 
 import inspect
 import signal
@@ -6,9 +6,9 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -35,7 +35,9 @@ def safely_interrupted[**P, R](verb: Callable[P, R]) -> Callable[P, R]:
         is_main = threading.current_thread() is threading.main_thread()
         if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
             return verb(*arguments, **options)
+        report = sys.unraisablehook
         try:
+            sys.unraisablehook = partial(_on_unraisable, report)
             signal.signal(signal.SIGINT, _on_interrupt)
             return verb(*arguments, **options)
         except KeyboardInterrupt:
@@ -44,6 +46,7 @@ def safely_interrupted[**P, R](verb: Callable[P, R]) -> Callable[P, R]:
                 global_compiler_lock.release()
             raise
         finally:
+            sys.unraisablehook = report
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
     return guarded
@@ -60,16 +63,34 @@ class SafelyInterrupted:
 
 
 def _on_interrupt(_: int, frame: FrameType | None) -> None:
-    """Raise now or, as a debugger would, at the next step of whatever called the fragile code."""
+    caller = _caller_of_fragile_code(frame)
+    if not caller:
+        _interrupt()
+    _interrupt_later(caller)
+
+
+def _on_unraisable(report: Callable[[Any], object], lost: Any) -> None:
+    """Python would print and drop a press that lands in a finaliser or a collector's callback."""
+    if lost.exc_type is KeyboardInterrupt:
+        frame = sys._getframe(1)
+        _interrupt_later(_caller_of_fragile_code(frame) or frame)
+    else:
+        report(lost)
+
+
+def _caller_of_fragile_code(frame: FrameType | None) -> FrameType | None:
     callers = [
         own.f_back
         for own, _ in traceback.walk_stack(frame)
         if f"{own.f_globals.get('__name__')}.{own.f_code.co_name}".startswith(_FRAGILE)
         and own.f_back
     ]
-    if not callers:
-        _interrupt()
-    callers[-1].f_trace, callers[-1].f_trace_opcodes = _interrupt, True
+    return callers[-1] if callers else None
+
+
+def _interrupt_later(frame: FrameType) -> None:
+    """As a debugger would, at the frame's next step."""
+    frame.f_trace, frame.f_trace_opcodes = _interrupt, True
     sys.settrace(lambda *_: None)  # Python ends the tracing when `_interrupt` raises.
 
 
