@@ -47,8 +47,9 @@ class Responses:
         cases = cases.select(np.repeat(np.arange(len(cases.weights)), cases.weights.astype(int)))
         self.cases = replace(cases, weights=np.ones(len(cases.weights)))
         self._is_seen = ~cases.is_blank
-        self._masks, self._mask_of_row = np.unique(self._is_seen, axis=0, return_inverse=True)
-        self._groups = grouped(cases.is_blank)
+        order, bounds = self._groups = grouped(cases.is_blank)
+        self._masks = self._is_seen[order[bounds[:-1]]]
+        self._mask_of_row = np.searchsorted(bounds[1:], order.argsort(), side="right")
         self.items = {node: self._item(node) for node in cases.states}
         for node, item in self.items.items():
             centre, rng = item.thresholds.mean(), np.random.default_rng(structure.index[node])
