@@ -1,16 +1,13 @@
 """Training a chain beside python-crfsuite: uv run python benchmarks/fields.py"""
 
-from timing import ROOT, best_seconds, describe_machine, verdict  # isort: skip
+from timing import best_seconds, describe_machine, verdict  # isort: skip
 
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
 import pgmlatent as pgl
-
-sys.path.insert(0, str(ROOT))
 from tests.undirected.problems import crfsuite_trainer, tagged
 
 CRF = pgl.ConditionalRandomField("tag", sequence="id")

@@ -6,11 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from timing import ROOT
 
 import pgmlatent as pgl
-
-sys.path.append(str(ROOT))
 
 SIZES = [10, 20, 40, 80, 110, 160, 230, 320, 400, 430, 480, 560, 640, 800, 960, 1120, 1280, 2560]
 SIZES += [5120, 10240]
