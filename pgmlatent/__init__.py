@@ -5,6 +5,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from pgmlatent.core.errors import DataError, LimitError, ModelWarning, SpecError
+from pgmlatent.data.moments import SampleMoments
 from pgmlatent.evidence.comparing import compare
 from pgmlatent.evidence.comparison import Comparison
 from pgmlatent.evidence.estimation import estimate_evidence
@@ -72,6 +73,7 @@ __all__ = [
     "MarkovNetwork",
     "ModelWarning",
     "NormalWishartPrior",
+    "SampleMoments",
     "SpecError",
     "StateSpaceModel",
     "StateSpacePrior",

@@ -20,6 +20,7 @@ from pgmlatent.priors.block import PriorBlock
 from pgmlatent.priors.dirichlet import DirichletBlock
 from pgmlatent.priors.exponential import ExponentialBlock
 from pgmlatent.priors.gamma import GammaBlock
+from pgmlatent.priors.giw_transform import NONE
 from pgmlatent.priors.normal import NormalBlock
 from pgmlatent.priors.normal_giw import NormalGIWBlock
 from pgmlatent.priors.normal_inverse_wishart import NormalInverseWishartBlock
@@ -237,32 +238,54 @@ class _TiedNormalWishartTranslation(_NormalWishartTranslation):
 @translate.register(NormalGIWBlock)
 class _NormalGIWTranslation(Translation):
     def __init__(self, block: NormalGIWBlock) -> None:
-        self.block, transform, n = block, block.transform, len(block.deviations)
+        self.block = block
         self.coefficients, self.errors = _unused("free_coefficients"), _unused("free_errors")
-        free = []
-        if n:
-            free.append(_coefficients(self.coefficients, block))
+        free = {}
+        if len(block.deviations):
+            free[self.coefficients] = _coefficients(self.coefficients, block)
         if len(block.distribution):
-            free.append(FixedGInverseWishart(self.errors, block.distribution).ravel())
-        self.sources = n + transform.cells.size + np.arange(block.n_entries)
-        self.sources[transform.entries[:, 0]] = transform.entries[:, 1]
-        self.sources[transform.cells.ravel()] = n + np.arange(transform.cells.size)
-        self.flat = pt.concatenate([*free, transform.fixed])[self.sources]
+            free[self.errors] = FixedGInverseWishart(self.errors, block.distribution)
+        self.flat = self._flat(free, block.transform.fixed, pt)
 
     def values(self, points: Floats) -> dict[str, Floats]:
-        flat = self.block.parameters(points)
+        block, flat = self.block, self.block.parameters(points)
         values = {
-            self.coefficients: flat[..., self.block.coefficient_places],
-            self.errors: flat[..., self.block.transform.cells],
+            self.coefficients: flat[..., block.coefficient_places] @ block.differences.T,
+            self.errors: block.errors(flat),
         }
         return {name: array for name, array in values.items() if array.shape[-1]}
 
     def parameters(self, values: Mapping[str, Floats]) -> Floats:
         shape = next(iter(values.values())).shape[:2]
-        names = (name for name in (self.coefficients, self.errors) if name in values)
         fixed = np.broadcast_to(self.block.transform.fixed, (*shape, self.block.n_entries))
-        parts = [*(values[name].reshape(*shape, -1) for name in names), fixed]
-        return np.concatenate(parts, axis=-1)[..., self.sources]
+        return self._flat(values, fixed, np)
+
+    def _flat(self, free: Mapping[str, Any], fixed: Floats, xp: Any) -> Any:
+        """A rescaled node keeps its variance in the free variable, where it has no effect."""
+        block, transform = self.block, self.block.transform
+        parts, sources = [fixed], np.arange(block.n_entries)
+        if self.coefficients in free:
+            coefficients = free[self.coefficients]
+            if (has_anchor := transform.anchors != NONE).any():
+                coefficients = coefficients + coefficients[..., transform.anchors] * has_anchor
+            parts.append(coefficients)
+            sources[transform.entries[:, 0]] = block.n_entries + transform.entries[:, 1]
+        if self.errors in free:
+            errors, nodes = free[self.errors], np.arange(len(block.distribution))
+            rows, columns = np.nonzero(block.distribution.spouses | np.diag(~block.is_rescaled))
+            entries = errors[..., rows, columns]
+            if block.is_rescaled.any():
+                variances = errors[..., nodes, nodes]
+                borrowed = variances[..., transform.variance_nodes] * (
+                    transform.variance_nodes != NONE
+                )
+                ratios = xp.sqrt((borrowed + transform.fixed[np.diag(transform.cells)]) / variances)
+                entries = entries * ratios[..., rows] * ratios[..., columns]
+            parts.append(entries)
+            first = block.n_entries + len(block.deviations)
+            sources[transform.cells[rows, columns]] = first + np.arange(len(rows))
+            sources[transform.ties[:, 0]] = sources[transform.ties[:, 1]]
+        return xp.concatenate(parts, axis=-1)[..., sources]
 
 
 class _NearStart(Transform):
@@ -285,14 +308,19 @@ class _NearStart(Transform):
 
 
 def _coefficients(name: str, block: NormalGIWBlock) -> TensorVariable:
-    start, units = block.start, block.units
-    if start is None or units is None:
-        return pm.Normal(name, 0, block.deviations)
+    """An anchored coefficient is given by its difference from the anchor."""
+    means, units = block.transform.means, block.units
+    if block.start is None or units is None:
+        return pm.Normal(name, means, block.deviations)
+    start = block.differences @ block.start
     return pm.CustomDist(
         name,
+        means,
         block.deviations,
-        dist=lambda deviations, size: pm.Normal.dist(0, deviations, size=size),
-        support_point=lambda variable, size, deviations: pt.broadcast_to(start, variable.shape),
+        dist=lambda means, deviations, size: pm.Normal.dist(means, deviations, size=size),
+        support_point=lambda variable, size, means, deviations: pt.broadcast_to(
+            start, variable.shape
+        ),
         default_transform=_NearStart(start, units),
     )
 

@@ -15,6 +15,8 @@ from pgmlatent.evidence import comparing
 from pgmlatent.evidence.scoring import EvidenceOptions
 from pgmlatent.families.causes.model import HiddenCauses
 from pgmlatent.families.discrete.model import DiscreteNetwork
+from pgmlatent.families.gaussian.model import GaussianNetwork
+from pgmlatent.families.gaussian.report.result import GaussianFit
 from pgmlatent.inference.restarts import DEFAULT_MAX_ITER
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -33,9 +35,11 @@ def _program(_: Annotated[bool, Option("--version", callback=_show_version)] = F
 
 @app.command()
 @options.reading_a_table
+@options.with_gaussian_options
 def fit(
     table: options.InputTable,
     *,
+    gaussian: options.GaussianOptions,
     models: options.Models = None,
     classes: options.Classes = None,
     family: options.Family = None,
@@ -48,6 +52,9 @@ def fit(
     robust: options.Robust = False,
     cluster: options.Cluster = None,
     sampling_weights: options.SamplingWeights = None,
+    modification_indices: Annotated[
+        bool, Option("--modification-indices", help="For a Gaussian model, show those too.")
+    ] = False,
     concentration: options.Strength = None,
     restarts: options.Restarts = None,
     max_iter: options.MaxIter = DEFAULT_MAX_ITER,
@@ -67,17 +74,21 @@ def fit(
         classes,
         family,
         roles,
+        gaussian,
         concentration=concentration,
         max_tree_size=max_tree_size,
     ).values()
     if others:
         raise SpecError("fit takes one model. Rank several with compare.")
+    if modification_indices and not isinstance(network, GaussianNetwork):
+        raise SpecError("--modification-indices is for Gaussian models.")
+    data = inputs.modelled_data(table, gaussian, [network])
     has_tables = isinstance(network, DiscreteNetwork)
     suffixes = outputs.FIT_SUFFIXES if has_tables else outputs.GAUSSIAN_FIT_SUFFIXES
     outputs.check_destination(out, suffixes, [table.path, *(models or ())])
     with running_on(scheduler):
         result = network.fit(
-            table.data,
+            data,
             weights=table.weights,
             estimate=estimate,
             standard_errors=standard_errors,
@@ -89,14 +100,19 @@ def fit(
             random_seed=seed,
             cores=cores,
         )
-    outputs.of_fit(result).deliver(as_json, out)
+    indices = None
+    if modification_indices and isinstance(result, GaussianFit):
+        indices = result.modification_indices(data)
+    outputs.of_fit(result, indices).deliver(as_json, out)
 
 
 @app.command()
 @options.reading_a_table
+@options.with_gaussian_options
 def compare(
     table: options.InputTable,
     *,
+    gaussian: options.GaussianOptions,
     models: options.Models = None,
     classes: options.Classes = None,
     family: options.Family = None,
@@ -146,6 +162,7 @@ def compare(
         classes,
         family,
         roles,
+        gaussian,
         concentration=concentration,
         max_tree_size=max_tree_size,
     )
@@ -153,7 +170,7 @@ def compare(
     with running_on(scheduler):
         result = comparing.compare(
             networks,
-            table.data,
+            inputs.modelled_data(table, gaussian, networks.values()),
             methods=None if methods is None else methods.replace(",", " ").split(),
             weights=table.weights,
             shortlist=shortlist,

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pgmlatent.cli.options import InputTable, Words, column_names
+from pgmlatent.cli.options import GaussianOptions, InputTable, Words, column_names
 from pgmlatent.core.errors import LimitError, SpecError
 from pgmlatent.data.checks import remaining_columns
 from pgmlatent.data.columns import Columns
 from pgmlatent.data.measurements import as_number
+from pgmlatent.data.moments import SampleMoments
 from pgmlatent.families.discrete.model import DiscreteNetwork
 from pgmlatent.families.gaussian.cases import number
 from pgmlatent.families.gaussian.model import GaussianNetwork
@@ -23,7 +24,7 @@ from pgmlatent.families.mixed.kinds import is_numeric, kinds_of
 from pgmlatent.families.mixed.model import BayesianNetwork
 from pgmlatent.graph import Graph
 from pgmlatent.graph.graph import in_either_syntax
-from pgmlatent.graph.lavaan import is_lavaan
+from pgmlatent.graph.lavaan_syntax import is_lavaan
 from pgmlatent.io.fits import load
 from pgmlatent.io.networks import DOT_SUFFIXES, READERS, read_graph_file, read_network
 
@@ -36,12 +37,11 @@ _GRAPH_SUFFIXES = (".txt", ".dag", ".lav", ".lavaan", ".r", *DOT_SUFFIXES)
 class ModelSource(NamedTuple):
     """A graph, and whether the way it was given implies Gaussian nodes.
 
-    `options` are the settings of a saved `BayesianNetwork` that are part of the model.
+    `options` are the settings of a saved network that are part of the model.
     """
 
     graph: Graph
     is_gaussian: bool = False
-    has_intercepts: bool = True
     options: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -60,6 +60,7 @@ def named_networks(
     classes: str | None,
     family: str | None,
     roles: ClassRoles,
+    gaussian: GaussianOptions,
     **discrete: Any,
 ) -> dict[str, Network]:
     """Return the models that --model and --classes ask for, by their names.
@@ -72,11 +73,19 @@ def named_networks(
             "--model, mark the nodes [continuous], [count] or [logit]."
         )
     sources = {} if classes is None else _latent_classes(table, classes, roles)
-    sources.update({" ".join(model.split()): read_source(model) for model in models or ()})
+    sources.update(
+        {" ".join(model.split()): read_source(model, gaussian.lavaan) for model in models or ()}
+    )
     if not sources:
         raise SpecError("Name a model with --model or --classes.")
-    if family is None and any(source.is_gaussian for source in sources.values()):
+    if family is None and (
+        gaussian.are_given or any(source.is_gaussian for source in sources.values())
+    ):
         family = "gaussian"
+    if family != "gaussian" and gaussian.are_given:
+        raise SpecError(
+            f"--group, --sample-size and lavaan's options are not for --family {family}."
+        )
     if family != "gaussian":
         return {
             name: _directed_class(source, family)(
@@ -86,9 +95,19 @@ def named_networks(
         }
     _refuse_for_gaussian(classes=classes, **discrete)
     return {
-        name: GaussianNetwork(source.graph, intercepts=source.has_intercepts)
+        name: GaussianNetwork(
+            source.graph, **{**(source.options if source.is_gaussian else {}), **gaussian.network}
+        )
         for name, source in sources.items()
     }
+
+
+def modelled_data(table: InputTable, gaussian: GaussianOptions, networks: Iterable[Network]) -> Any:
+    """Return the table as sample moments, or else with any column of groups that was left out."""
+    if gaussian.sample_size is not None:
+        return SampleMoments(table.whole, gaussian.sample_size)
+    groups = {n._options.get("group") for n in networks if isinstance(n, GaussianNetwork)} - {None}
+    return table.data.assign(**{str(name): Columns(table.whole).get(str(name)) for name in groups})
 
 
 def is_mixed(source: ModelSource) -> bool:
@@ -213,20 +232,24 @@ def _free_name(data: pd.DataFrame) -> str:
     return name
 
 
-def read_source(model: str) -> ModelSource:
-    """Read a model that is given as a graph's text, a graph file, a network file or a fit."""
+def read_source(model: str, lavaan: Mapping[str, Any] = MappingProxyType({})) -> ModelSource:
+    """Read a model that is given as a graph's text, a graph file, a network file or a fit.
+
+    `lavaan` has any arguments for `Graph.from_lavaan`.
+    """
     path = Path(model)
     suffix = path.suffix.lower()
     has_parameters = suffix in (".nc", *READERS)
     looks_like_a_file = (has_parameters or suffix in _GRAPH_SUFFIXES) and not {*">~"} & {*model}
     # Path.exists would raise on a graph's text that is too long to be a path.
     if not os.path.exists(model) and not looks_like_a_file:  # noqa: PTH110
-        return ModelSource(in_either_syntax(model), is_lavaan(model))
+        return ModelSource(in_either_syntax(model, **lavaan), is_lavaan(model))
     if not has_parameters:
-        return ModelSource(*read_graph_file(path))
+        return ModelSource(*read_graph_file(path, **lavaan))
     network = _fitted_network(path)
+    in_either_syntax(network.graph, **lavaan)  # Refuses lavaan's options, as there is no such text.
     if isinstance(network, GaussianNetwork):
-        return ModelSource(network.graph, True, network._structure.has_intercepts)
+        return ModelSource(network.graph, True, network._options)
     if isinstance(network, BayesianNetwork):
         settings = network._settings()
         return ModelSource(network.graph, options={n: settings[n] for n in ("fixed", "shared")})

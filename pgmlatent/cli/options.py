@@ -35,7 +35,7 @@ EqualVariances = Annotated[
 ]
 Strength = Annotated[float | None, Option(help="The Dirichlet prior of table rows.  [default: 1]")]
 StandardErrors = Annotated[
-    Literal["auto", "observed", "outer_product", "skip"],
+    Literal["auto", "observed", "expected", "outer_product", "skip"],
     Option(help="The information behind the standard errors. auto leaves out slow ones."),
 ]
 Robust = Annotated[bool, Option("--robust", help="Give sandwich standard errors.")]
@@ -137,6 +137,64 @@ def reading_a_table(command: Command) -> Command:
     return run
 
 
+class GaussianOptions(NamedTuple):
+    """The options that only a Gaussian network takes."""
+
+    lavaan: dict[str, Any]
+    network: dict[str, Any]
+    sample_size: int | None
+
+    @property
+    def are_given(self) -> bool:
+        return bool(self.lavaan or self.network) or self.sample_size is not None
+
+
+def _gaussian(
+    *,
+    group: Annotated[str | None, Option(help="The column of groups, for a Gaussian model.")] = None,
+    group_equal: Annotated[
+        Words, Option(help="What the groups share: loadings,intercepts.")
+    ] = None,
+    group_partial: Annotated[Words, Option(help="A parameter that they do not share.")] = None,
+    ordered: Annotated[Words, Option(help="In lavaan's syntax, the ordinal nodes: A,B.")] = None,
+    defaults: Annotated[
+        Literal["sem", "cfa", "growth", "lavaan"] | None,
+        Option(help="The function of lavaan whose defaults apply.  [default: sem]"),
+    ] = None,
+    std_lv: Annotated[bool, Option("--std-lv", help="Fix the factors' variances at 1.")] = False,
+    fixed_x: Annotated[bool, Option(help="Condition on covariates, or model them.")] = True,
+    sample_size: Annotated[
+        int | None, Option(help="TABLE is the covariance matrix of this many rows.")
+    ] = None,
+) -> GaussianOptions:
+    """This signature declares the options. Those that are not given are left out."""
+
+    def split(words: Words) -> list[str]:
+        return [name.strip() for word in words or () for name in word.split(",")]
+
+    lavaan = {"ordered": split(ordered), "defaults": defaults, "std_lv": std_lv}
+    network = {"group": group, "group_equal": split(group_equal), "group_partial": group_partial}
+    given = ({name: value for name, value in part.items() if value} for part in (lavaan, network))
+    return GaussianOptions(
+        next(given), next(given) | ({} if fixed_x else {"fixed_x": False}), sample_size
+    )
+
+
+def with_gaussian_options(command: Command) -> Command:
+    """Give a command, in place of its argument `gaussian`, the options of a Gaussian network."""
+    declared = inspect.signature(_gaussian).parameters
+    others = [p for name, p in inspect.signature(command).parameters.items() if name != "gaussian"]
+
+    @wraps(command)
+    def run(*arguments: Any, **options: Any) -> None:
+        gaussian = _gaussian(**{name: options.pop(name) for name in declared})
+        command(*arguments, gaussian=gaussian, **options)
+
+    run.__signature__ = inspect.Signature([*others, *declared.values()])  # type: ignore[attr-defined]
+    run.__annotations__ = command.__annotations__ | _gaussian.__annotations__
+    return run
+
+
 def with_flags(message: str) -> str:
     """Return a message of the library with its options spelt as flags."""
     message = re.sub(r"\ba (Gaussian|Discrete)Network\b", _family_flag, message)
@@ -149,6 +207,12 @@ def with_flags(message: str) -> str:
     message = re.sub(r'\bstandard_errors="(\w+)"', r"--standard-errors \1", message)
     message = re.sub(r"(?<= )sampling_weights=", "--sampling-weights ", message)
     message = re.sub(r"(?<= )(weights|columns|continuous)=('.*?')?", _column_flag, message)
+    message = message.replace("fixed_x=False to GaussianNetwork", "--no-fixed-x")
+    message = re.sub(r"(?<= )(group|cluster)=('.*?')?", _column_flag, message)
+    message = re.sub(r"(?<![^ ])group_(equal|partial)\b", r"--group-\1", message)
+    message = re.sub(r"pgl\.SampleMoments\(matrix, n=(.*?)\)", r"--sample-size with \1", message)
+    message = message.replace('Graph.from_lavaan(text, defaults="growth")', "--defaults growth")
+    message = message.replace(" ordered=", " --ordered") if "thresholds" in message else message
     message = message.replace(' estimate="map"', " --estimate map")
     message = message.replace(" value_labels=False", " --no-value-labels")
     names = "|".join(inspect.signature(read_table).parameters)

@@ -16,7 +16,8 @@ from pgmlatent.core.errors import DataError, SpecError
 from pgmlatent.core.report import Report
 from pgmlatent.evidence.comparison import Comparison
 from pgmlatent.families.causes.summary import CausesSummary
-from pgmlatent.families.gaussian.fitting import GaussianFit
+from pgmlatent.families.gaussian.report.result import GaussianFit
+from pgmlatent.families.gaussian.report.summary import described_lines
 from pgmlatent.io.networks import WRITERS, write_network
 from pgmlatent.io.tables import write_csv
 from pgmlatent.io.text import write_bytes, write_netcdf, write_text
@@ -26,6 +27,8 @@ QUERY_SUFFIXES = (".json", ".csv")
 COMPARE_SUFFIXES = (*QUERY_SUFFIXES, ".png", ".svg", ".pdf")
 CAUSES_SUFFIXES = GAUSSIAN_FIT_SUFFIXES = (".nc", *COMPARE_SUFFIXES)
 FIT_SUFFIXES = (*GAUSSIAN_FIT_SUFFIXES, *WRITERS)
+
+_MOST_INDICES = 10
 
 
 def check_destination(
@@ -79,18 +82,51 @@ class CommandOutput:
             write_bytes(picture.getvalue(), out)
 
 
-def of_fit(fit: Fit[Any]) -> CommandOutput:
+def of_fit(fit: Fit[Any], indices: pd.DataFrame | None = None) -> CommandOutput:
+    """Return the output of `fit`, with any modification indices."""
     table = fit.parameters.reset_index()
     figures = "log_likelihood n_parameters n_rows bic aic estimate converged n_iter notes"
     figures += " standard_errors cluster n_clusters sampling_weights"
     record = {name: getattr(fit, name) for name in figures.split()}
     if isinstance(fit, GaussianFit):
-        test = {n: getattr(fit, n) for n in ("chi_square", "degrees_of_freedom", "p_value")}
-        record |= {name: None if math.isnan(value) else value for name, value in test.items()}
-    record["measures"] = {n: v if math.isfinite(v) else None for n, v in fit.measures.items()}
+        record |= {n: getattr(fit, n) for n in ("chi_square", "degrees_of_freedom", "p_value")}
+    record = {name: _or_none(value) for name, value in record.items()}
+    record["measures"] = {name: _or_none(value) for name, value in fit.measures.items()}
+    if isinstance(fit, GaussianFit):
+        described = described_lines(fit._layout.thresholds).drop(columns="stem")
+        table = table.join(described)
+        record |= _gaussian_report(fit, indices)
     record |= {"graph": str(fit.model.graph), "parameters": rows(table)}
+    text = fit.summary()
+    if indices is not None:
+        largest = Report.of(["Largest modification indices"], indices.head(_MOST_INDICES))
+        text = Report("\n\n".join([text, largest]))
     writers = dict.fromkeys(WRITERS, lambda path: write_network(fit.model, path))
-    return CommandOutput(fit.summary(), record, table, fit.plot, {".nc": fit.save, **writers})
+    return CommandOutput(text, record, table, fit.plot, {".nc": fit.save, **writers})
+
+
+def _gaussian_report(fit: GaussianFit, indices: pd.DataFrame | None) -> dict[str, Any]:
+    report: dict[str, Any] = {
+        "groups": fit.model.groups,
+        "r_squared": {node: _or_none(share) for node, share in fit.r_squared.items()},
+        "residual_correlations": None,
+    }
+    if fit._residuals is not None:
+        residuals = fit.residual_correlations
+        report["residual_correlations"] = {
+            "nodes": list(residuals.columns),
+            "matrices": [[list(map(_or_none, row)) for row in matrix] for matrix in fit._residuals],
+        }
+    return (
+        report
+        if indices is None
+        else report | {"modification_indices": rows(indices.reset_index())}
+    )
+
+
+def _or_none(value: Any) -> Any:
+    """JSON has no NaN and no infinity."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def of_comparison(comparison: Comparison, *, with_measures: bool = False) -> CommandOutput:

@@ -25,6 +25,12 @@ def positive_number(name: str, value: object, *, or_zero: bool = False) -> float
     return number
 
 
+def true_or_false(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise SpecError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
 def one_of(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise SpecError(f"Unknown {name} {value!r}. {suggestion(value, choices)}")

@@ -26,8 +26,10 @@ class Report(str):
         def number(value: float) -> str:
             return f"{value:.{digits}f}"
 
-        text = ["\n".join(lines)]
-        markup = ["<p>" + "<br>".join(map(html.escape, lines)) + "</p>"]
+        text, markup = [], []
+        if lines:
+            text.append("\n".join(lines))
+            markup.append("<p>" + "<br>".join(map(html.escape, lines)) + "</p>")
         if table is not None:
             text.append(table.to_string(float_format=number, na_rep=""))
             markup.append(table.to_html(float_format=number, na_rep=""))
@@ -43,6 +45,15 @@ class Report(str):
         report = cls("\n\n".join(text))
         # The class keeps MathJax away from names that contain dollar signs.
         report._html = f'<div class="tex2jax_ignore mathjax_ignore">{"".join(markup)}</div>'
+        return report
+
+    @classmethod
+    def joined(cls, parts: Sequence["Report"]) -> "Report":
+        """Return several reports as one, in which each table is directly under its title."""
+        *titled, ending = parts
+        texts = [part.replace("\n\n", "\n", 1) for part in titled]
+        report = cls("\n\n".join(filter(None, [*texts, ending])))
+        report._html = "".join(part._html for part in parts)
         return report
 
     def __repr__(self) -> str:

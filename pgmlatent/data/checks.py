@@ -175,7 +175,8 @@ def _refuse_matrix(data: pd.DataFrame) -> None:
     if any(map(_is_symmetric, blocks)):
         raise DataError(
             f"The table is a symmetric matrix over {listed(names)}, such as their covariances or "
-            "correlations, and not a row for each case. Pass the cases from which it was computed."
+            "correlations, and not a row for each case. Pass the cases from which it was computed "
+            "or, to a GaussianNetwork, pgl.SampleMoments(matrix, n=the number of cases)."
         )
 
 

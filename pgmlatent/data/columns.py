@@ -8,10 +8,15 @@ import pandas as pd
 
 from pgmlatent.core.arrays import Flags, Floats
 from pgmlatent.core.errors import DataError, SpecError, listed, suggestion, warn
+from pgmlatent.data.moments import SampleMoments
 
 # Beyond this a float no longer counts single cases, and sums of squares may overflow.
 _MOST_CASES = 2.0**53
 _RESERVED = "pgmlatent reserved columns"
+_MODEL_THE_COVARIATE = (
+    "Remove [covariate] and give it an edge from each other covariate, without which it would be "
+    "independent of them."
+)
 
 
 def is_table(data: Any) -> bool:
@@ -25,6 +30,11 @@ def as_frame(data: Any) -> pd.DataFrame:
         return data
     if is_table(data):
         return pd.DataFrame.from_arrow(data)
+    if isinstance(data, SampleMoments):
+        raise DataError(
+            "This needs a table of rows. SampleMoments serves the fit, the posterior and the "
+            "evidence of a GaussianNetwork, without weights or clusters."
+        )
     remedy = (
         "Call its collect()." if hasattr(data, "collect") else "Read a file with pgl.read_table."
     )
@@ -136,14 +146,14 @@ class Columns:
         return numbers
 
 
-def require_whole_covariate(node: str, is_blank: Flags, index: pd.Index) -> None:
+def require_whole_covariate(
+    node: str, is_blank: Flags, index: pd.Index, remedy: str = _MODEL_THE_COVARIATE
+) -> None:
     if is_blank.any():
         raise DataError(
             f"Covariate {node!r} is blank in row {plain(index[is_blank.argmax()])!r} "
-            f"({is_blank.sum():,} in all), and the model has no distribution for it. Remove "
-            "[covariate] and give it an edge from each other covariate, without which it would be "
-            f"independent of them. In lavaan's syntax, add `{node} ~` followed by the other "
-            f"covariates, or `{node} ~~ {node}` if there are none. Or drop those rows."
+            f"({is_blank.sum():,} in all), and the model has no distribution for it. {remedy} Or "
+            "drop those rows."
         )
 
 

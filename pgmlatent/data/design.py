@@ -1,16 +1,20 @@
 """How the cases were sampled: in clusters, or with unequal chances."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from pgmlatent.core.arrays import Floats, Integers
+from pgmlatent.core.arrays import Flags, Floats, Integers
 from pgmlatent.core.errors import DataError, SpecError
+from pgmlatent.core.parallel import each
 from pgmlatent.data.columns import Columns, plain, with_reserved
 from pgmlatent.data.observations import Observations
 from pgmlatent.data.sequences import labels_of
+
+_UNITS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,15 @@ class SampledUnits:
     weights: Floats
     clusters: Integers | None
     noun: str
+
+    @classmethod
+    def of_rows(cls, counts: Floats) -> Self:
+        """Return independent rows that were all equally likely to be sampled."""
+        return cls(counts, np.ones(len(counts)), None, "rows")
+
+    def select(self, units: Flags) -> "SampledUnits":
+        clusters = None if self.clusters is None else self.clusters[units]
+        return SampledUnits(self.counts[units], self.weights[units], clusters, self.noun)
 
     @property
     def n_clusters(self) -> int | None:
@@ -52,6 +65,29 @@ class SampledUnits:
         totals = totals[np.bincount(self.clusters, self.counts) > 0]
         return (totals - totals.mean()) * np.sqrt(len(totals) / (len(totals) - 1))
 
+    def scatter(self, scores: Callable[[Integers], Floats]) -> Floats:
+        """Return the sum of products of `centred_totals`, for several scores at once.
+
+        `scores` gives those of some units (units, scores), and is asked for a few at a time.
+        """
+        units = np.arange(len(self.counts))
+        parts = each(np.array_split(units, len(units) // _UNITS_AT_ONCE + 1))
+        if self.clusters is None:
+            products, totals = np.zeros((1, 1)), np.zeros(1)
+            for part in parts:
+                roots = np.sqrt(self.counts[part])
+                terms = scores(part) * (roots * self.weights[part])[:, None]
+                products, totals = products + terms.T @ terms, totals + roots @ terms
+            return products - np.outer(totals, totals) / self.counts.sum()
+        names, clusters = np.unique(self.clusters, return_inverse=True)
+        totals = np.zeros((len(names), scores(units[:1]).shape[1]))
+        for part in parts:
+            np.add.at(
+                totals, clusters[part], scores(part) * (self.counts * self.weights)[part, None]
+            )
+        totals -= totals.mean(axis=0)
+        return totals.T @ totals * len(names) / max(len(names) - 1, 1)
+
 
 @dataclass(frozen=True)
 class SamplingDesign:
@@ -76,6 +112,10 @@ class SamplingDesign:
         """The columns that describe the design, and so are not modelled by default."""
         return tuple(name for name in (self.cluster, self.sampling_weights) if name is not None)
 
+    @property
+    def counts_column(self) -> str | None:
+        return None if self.weights is None else str(self.weights)
+
     def prepared(self, data: pd.DataFrame) -> pd.DataFrame:
         """Reserve the design's columns, and drop the rows whose sampling weight is zero."""
         if not self.columns:
@@ -92,6 +132,7 @@ class SamplingDesign:
 
         The sampling weights are scaled to average 1 over the rows that have values.
         """
+        observations.require_rows("A robust or outer-product standard error")
         counts = observations.weights * (observations.rows_with_value > 0)
         weights, clusters = np.ones(len(counts)), None
         if self.sampling_weights is not None:

@@ -24,6 +24,7 @@ class Observations:
     `is_partly_known` marks rows that tell the model something although their cells are blank here.
     `counts` are the columns of numbers that have a probability, and not a density.
     If `index` is not the table's, `source` has the table that was read and the order of its rows.
+    Unless it `has_rows`, the cells only stand in for sample moments, and are shown to no user.
     """
 
     columns: Mapping[str, Any]
@@ -35,6 +36,11 @@ class Observations:
     is_partly_known: Flags | bool = False
     counts: Collection[str] = ()
     source: tuple[Columns, Integers | slice] | None = None
+    has_rows: bool = True
+
+    def require_rows(self, what: str) -> None:
+        if not self.has_rows:
+            raise DataError(f"{what} needs the rows, which SampleMoments lacks. Leave it out.")
 
     @property
     def unit(self) -> str:

@@ -14,6 +14,7 @@ from pgmlatent.core.interrupts import safely_interrupted
 from pgmlatent.core.options import as_names, positive_number, whole_number
 from pgmlatent.core.parallel import WORKER_DIED
 from pgmlatent.data.columns import as_frame
+from pgmlatent.data.moments import SampleMoments
 from pgmlatent.evidence import fingerprints
 from pgmlatent.evidence.averaging import ModelAverage
 from pgmlatent.evidence.candidates import (
@@ -44,7 +45,7 @@ _LOST: dict[str, Scored | Failure] = {}
 @safely_interrupted
 def compare(
     models: Mapping[str, Any],
-    data: pd.DataFrame | None = None,
+    data: pd.DataFrame | SampleMoments | None = None,
     *,
     methods: str | Iterable[str] | None = None,
     model_prior: Mapping[str, float] | Sequence[float] | None = None,
@@ -64,7 +65,7 @@ def compare(
     ----------
     models : dict
         The models, by name. A PyMC model brings its own data.
-    data : DataFrame, optional
+    data : DataFrame or SampleMoments, optional
         The table that the other models score.
     methods : str or list of str, optional
         The methods of `evidence` to run. By default they are the usual ones of the family.
@@ -118,7 +119,7 @@ def compare(
     if saved and saved.seed and options.get("random_seed") is None:
         settings = replace(settings, random_seed=saved.seed)
 
-    data = None if data is None else as_frame(data)
+    data = data if isinstance(data, SampleMoments | None) else as_frame(data)
     is_small = len(models) * getattr(data, "size", 0) <= _MOST_CELLS_KEPT
     run = _Run(
         models, traces, CandidateScorer(data, weights, settings, {} if is_small else None), saved

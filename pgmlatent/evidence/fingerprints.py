@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from pgmlatent.core.errors import SpecError
+from pgmlatent.data.moments import SampleMoments, groups_of
 from pgmlatent.evidence.estimation import is_pymc_model
 from pgmlatent.evidence.scoring import EvidenceOptions
 
@@ -24,7 +25,7 @@ _OPTIONS = (
 
 def of(
     models: Mapping[str, Any],
-    data: pd.DataFrame | None,
+    data: pd.DataFrame | SampleMoments | None,
     weights: str | None,
     methods: tuple[str, ...] | None,
     settings: EvidenceOptions,
@@ -35,7 +36,7 @@ def of(
         raise SpecError("With a checkpoint, the names of the models must differ as text.")
     return _plain(
         {
-            "data": _digest(_cells(data)) if isinstance(data, pd.DataFrame) else None,
+            "data": None if data is None else _digest(_cells(data)),
             "models": digests,
             "weights": weights,
             "methods": methods and sorted(methods),
@@ -44,8 +45,10 @@ def of(
     )
 
 
-def _cells(data: pd.DataFrame) -> list[Any]:
+def _cells(data: pd.DataFrame | SampleMoments) -> list[Any]:
     """Return the table as text, with the categories of each Categorical, even unused ones."""
+    if isinstance(data, SampleMoments):
+        return list(groups_of(data).items())
     orders = [getattr(kind, "categories", None) for kind in data.dtypes]
     return [data.to_csv(index=False, lineterminator="\n"), orders]
 

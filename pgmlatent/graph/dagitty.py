@@ -145,6 +145,7 @@ def write(graph: "Graph", *, compact: bool = False) -> str:
         entries = [
             name if value is True else f"{name}={_quoted_unless(bare_value, value_text(value))}"
             for name, value in attributes.get(key, {}).items()
+            if not (compact and name == "role")
         ]
         return f" [{', '.join(entries)}]" if entries else ""
 

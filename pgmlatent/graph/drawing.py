@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
 from operator import itemgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,6 +15,7 @@ from matplotlib.path import Path
 from matplotlib.textpath import TextPath
 
 from pgmlatent.core.arrays import Floats
+from pgmlatent.graph.edge_labels import label_positions
 from pgmlatent.graph.layout import layout
 from pgmlatent.graph.spec import Edge, Key, canonical
 
@@ -22,13 +23,13 @@ if TYPE_CHECKING:
     from pgmlatent.graph.graph import Graph
 
 _FONT_SIZE = 11
-_LABEL_SIZE = 8
+_LABEL_SIZE, _LABEL_HEIGHT = 8, 0.14
 _HEIGHT = 0.42
 _MARGIN, _MARGIN_FOR_LABELS = 0.1, 0.25
-_LARGEST_FIGURE = 30.0
+_PAGE, _LARGEST_FIGURE = 8.0, 30.0
 _ARROWS = {"->": "-|>", "<->": "<|-|>", "--": "-"}
 _BULGES = (1, -1, 0.5, -0.5, 1.5, -1.5, 2, -2)
-_ROOM_FOR_LABELS = 1.4
+_ROOM_FOR_LABELS = (1.4, 1.8, 2.3, 3.0)
 _INK = "#263238"
 _COLOURS = {"<->": "#a23b3b"}
 
@@ -68,26 +69,9 @@ def _paint(
     if not graph.nodes:
         return ax
     widths = {node: max(_HEIGHT, _text_width(node) + 0.26) for node in graph.nodes}
-    centres, bends = layout(graph, widths)
-    if labels:
-        centres = {node: _ROOM_FOR_LABELS * centre for node, centre in centres.items()}
-        bends = {
-            edge: [_ROOM_FOR_LABELS * bend for bend in points] for edge, points in bends.items()
-        }
+    centres, routes, spots = _arranged(graph, widths, labels)
     halves = np.array([[widths[node], _HEIGHT] for node in centres]) / 2
     middles = np.array(list(centres.values()))
-    joined = {canonical(parent, "--", child) for parent, child in graph.directed}
-    routes = {}
-    for edge in graph.edges:
-        left, mark, right = edge
-        if bends.get(edge):
-            routes[edge] = _curve(np.array([centres[left], *bends[edge], centres[right]]))
-            continue
-        may_be_straight = mark != "<->" and canonical(*edge) not in joined
-        others = np.array([node not in (left, right) for node in centres])
-        arcs = _arcs(centres[left], centres[right], middles.mean(axis=0), may_be_straight)
-        routes[edge] = _clearest_route(arcs, middles[others], halves[others])
-
     points = np.vstack([middles - halves, middles + halves, *routes.values()])
     margin = _MARGIN_FOR_LABELS if labels else _MARGIN
     low = points.min(axis=0) - margin
@@ -101,7 +85,6 @@ def _paint(
     ax.set_aspect("equal")
 
     square = set(graph.covariates)
-    occupied = list(middles)
     write = partial(ax.text, ha="center", va="center", parse_math=False)
     for node, (x, y) in centres.items():
         latent = node in graph.latent
@@ -122,11 +105,6 @@ def _paint(
         if node in labels:
             write(x, y - 0.11, labels[node], size=_LABEL_SIZE * zoom, color="0.35")
     for (left, mark, right), route in routes.items():
-        outside = np.ones(len(route), dtype=bool)
-        for end in (left, right):
-            outside &= _is_outside(route - centres[end], widths[end], end in square)
-        if outside.sum() > 3:
-            route = route[outside]
         colour = _COLOURS.get(mark, _INK)
         arrow = FancyArrowPatch(
             path=_as_path(route),
@@ -138,16 +116,80 @@ def _paint(
         )
         ax.add_patch(arrow)
         if label := labels.get((left, mark, right)):
-            spot = _label_position(route, np.array(occupied))
-            occupied.append(spot)
+            spot = spots[left, mark, right]
             backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
             write(spot[0], spot[1], label, size=_LABEL_SIZE * zoom, color=colour, bbox=backing)
     return ax
 
 
-def _text_width(text: str) -> float:
+class _Arrangement(NamedTuple):
+    centres: dict[str, Floats]
+    routes: dict[Edge, Floats]
+    spots: dict[Edge, Floats]
+
+
+def _arranged(
+    graph: "Graph", widths: Mapping[str, float], labels: Mapping[Key, str]
+) -> _Arrangement:
+    """Place the nodes, the edges and their labels. The drawing grows until the labels are clear."""
+    centres, bends = layout(graph, widths, may_turn=bool(labels))
+    edges = [edge for edge in graph.edges if labels.get(edge)]
+    if not edges:
+        return _Arrangement(centres, _routes(graph, centres, bends, widths), {})
+    sizes = [[_text_width(labels[edge], _LABEL_SIZE) + 0.04, _LABEL_HEIGHT] for edge in edges]
+    extent, tried = np.ptp(list(centres.values()), axis=0).max(), []
+    for room in _ROOM_FOR_LABELS:
+        moved = {node: room * centre for node, centre in centres.items()}
+        on_the_way = {edge: [room * bend for bend in points] for edge, points in bends.items()}
+        routes = _routes(graph, moved, on_the_way, widths)
+        boxes = np.array(
+            [[centre, [widths[node] / 2, _HEIGHT / 2]] for node, centre in moved.items()]
+        )
+        others = [route for edge, route in routes.items() if not labels.get(edge)]
+        spots, n_covered, n_crossed = label_positions(
+            [routes[e] for e in edges], np.array(sizes) / 2, others, boxes
+        )
+        tried.append(
+            (
+                (n_covered, n_crossed),
+                _Arrangement(moved, routes, dict(zip(edges, spots, strict=True))),
+            )
+        )
+        if not n_crossed or room * extent > (_LARGEST_FIGURE if n_covered else _PAGE):
+            break
+    return min(tried, key=itemgetter(0))[1]
+
+
+def _routes(
+    graph: "Graph",
+    centres: Mapping[str, Floats],
+    bends: Mapping[Edge, list[Floats]],
+    widths: Mapping[str, float],
+) -> dict[Edge, Floats]:
+    """Return closely spaced points along each edge, from the rim of one node to the other's."""
+    halves = np.array([[widths[node], _HEIGHT] for node in centres]) / 2
+    middles = np.array(list(centres.values()))
+    joined = {canonical(parent, "--", child) for parent, child in graph.directed}
+    routes = {}
+    for edge in graph.edges:
+        left, mark, right = edge
+        if bends.get(edge):
+            route = _curve(np.array([centres[left], *bends[edge], centres[right]]))
+        else:
+            may_be_straight = mark != "<->" and canonical(*edge) not in joined
+            others = np.array([node not in (left, right) for node in centres])
+            arcs = _arcs(centres[left], centres[right], middles.mean(axis=0), may_be_straight)
+            route = _clearest_route(arcs, middles[others], halves[others])
+        outside = np.ones(len(route), dtype=bool)
+        for end in (left, right):
+            outside &= _is_outside(route - centres[end], widths[end], end in graph.covariates)
+        routes[edge] = route[outside] if outside.sum() > 3 else route
+    return routes
+
+
+def _text_width(text: str, size: float = _FONT_SIZE) -> float:
     plain = text.replace("$", "S").replace(" ", "i")
-    return float(TextPath((0, 0), plain, size=_FONT_SIZE).get_extents().width) / 72
+    return float(TextPath((0, 0), plain, size=size).get_extents().width) / 72
 
 
 def _arcs(start: Floats, end: Floats, centre: Floats, may_be_straight: bool) -> Iterator[Floats]:
@@ -173,13 +215,6 @@ def _clearest_route(routes: Iterable[Floats], middles: Floats, halves: Floats) -
             return route
         tried.append((hidden, route))
     return min(tried, key=itemgetter(0))[1]
-
-
-def _label_position(route: Floats, occupied: Floats) -> Floats:
-    """Return the place for a label that is nearest the middle of its edge and clear of others."""
-    spots = route[(np.array([0.55, 0.45, 0.65, 0.35, 0.75, 0.25]) * len(route)).astype(int)]
-    room = (abs(spots[:, None] - occupied) / [0.36, 0.18]).max(axis=-1).min(axis=1)
-    return spots[np.minimum(room, 1).argmax()]
 
 
 def _curve(points: Floats) -> Floats:

@@ -8,9 +8,19 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from pgmlatent.core.errors import SpecError, listed, suggestion
-from pgmlatent.core.options import as_names, one_of
+from pgmlatent.core.options import as_names, one_of, true_or_false
 from pgmlatent.graph import dagitty, dot, equivalence, interchange, lavaan, separation
-from pgmlatent.graph.spec import MARKS, MIXED_ATTRIBUTES, Edge, GraphSpec, Key, canonical, describe
+from pgmlatent.graph.lavaan_syntax import is_lavaan
+from pgmlatent.graph.spec import (
+    MARKS,
+    MIXED_ATTRIBUTES,
+    WHOLE_GRAPH,
+    Edge,
+    GraphSpec,
+    Key,
+    canonical,
+    describe,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -82,8 +92,15 @@ class Graph:
         return cls(dot.read(text))
 
     @classmethod
-    def from_lavaan(cls, text: str, *, ordered: str | Iterable[str] = ()) -> "Graph":
-        """Read a model in lavaan's syntax, with the defaults of lavaan's `sem`.
+    def from_lavaan(
+        cls,
+        text: str,
+        *,
+        ordered: str | Iterable[str] = (),
+        defaults: str = "sem",
+        std_lv: bool = False,
+    ) -> "Graph":
+        """Read a model in lavaan's syntax.
 
         Parameters
         ----------
@@ -91,6 +108,12 @@ class Graph:
             The model's formulas.
         ordered : str or iterable of str, default ()
             The nodes that are ordinal.
+        defaults : {"sem", "cfa", "growth", "lavaan"}, default "sem"
+            The function of lavaan whose defaults fill in what the text leaves out. "cfa" is the
+            same as "sem". "growth" frees the factors' means and fixes the observed intercepts at
+            0. "lavaan" adds no marker, variance or covariance.
+        std_lv : bool, default False
+            Whether each factor's variance is fixed at 1, in place of its first loading.
 
         Returns
         -------
@@ -102,7 +125,8 @@ class Graph:
         >>> Graph.from_lavaan("f =~ a + b + c; f ~ age").covariates
         ('age',)
         """
-        return cls(lavaan.read(text, as_names(ordered)))
+        one_of("defaults", defaults, lavaan.DEFAULTS)
+        return cls(lavaan.read(text, as_names(ordered), defaults, true_or_false("std_lv", std_lv)))
 
     @classmethod
     def from_networkx(cls, graph: Any) -> "Graph":
@@ -294,6 +318,8 @@ class Graph:
         kept = [node for node in self.nodes if node not in self.latent]
         edges = separation.projected_edges(self, self.latent)
         attributes = {key: dict(given) for key, given in self.attributes.items()}
+        for name in ("defined", "equal") if self.latent else ():
+            attributes.get(WHOLE_GRAPH, {}).pop(name, None)
         for edge in filter(edges.get, edges):
             attributes.pop(edge, None)
         for node in self.latent:
@@ -410,6 +436,7 @@ class Graph:
             (key if isinstance(key, str) else canonical(*key), *item)
             for key, given in self.attributes.items()
             for item in given.items()
+            if item[0] != "role"  # A loading and a regression are the same edge.
             if item != ("states", 2) or "latent" not in given  # Two is what `latent` alone means.
         )
         return self.kind, frozenset(self.nodes), frozenset(self._spec.edges), attributes
@@ -465,10 +492,16 @@ def defining_text(graph: Graph) -> str:
     return dagitty.write(graph, compact=True)
 
 
-def in_either_syntax(graph: Graph | str) -> Graph:
+def in_either_syntax(graph: Graph | str, **lavaan_options: Any) -> Graph:
     """Return a graph as it is, or read text in dagitty's or in lavaan's syntax."""
-    is_lavaan = isinstance(graph, str) and lavaan.is_lavaan(graph)
-    return Graph.from_lavaan(str(graph)) if is_lavaan else as_graph(graph)
+    if isinstance(graph, str) and is_lavaan(graph):
+        return Graph.from_lavaan(graph, **lavaan_options)
+    if lavaan_options:
+        raise SpecError(
+            f"{listed(lavaan_options)} applies only to a model in lavaan's syntax. In a graph, mark "
+            "the nodes, as in [ordinal] or [variance=1]."
+        )
+    return as_graph(graph)
 
 
 def known_nodes(graph: Graph, nodes: str | Iterable[str]) -> tuple[str, ...]:
@@ -478,6 +511,12 @@ def known_nodes(graph: Graph, nodes: str | Iterable[str]) -> tuple[str, ...]:
         if name not in graph._spec.nodes:
             raise SpecError(f"The graph has no node {name!r}. {suggestion(name, graph.nodes)}")
     return names
+
+
+def is_loading(graph: Graph, parent: str, child: str) -> bool:
+    """An edge from a latent node to an observed one is a loading, unless its `role` differs."""
+    role = graph.attributes.get((parent, "->", child), {}).get("role")
+    return role == "loading" if role else parent in graph.latent and child not in graph.latent
 
 
 def ancestors(graph: Graph, nodes: Iterable[str]) -> set[str]:

@@ -6,7 +6,14 @@ import numpy as np
 
 from pgmlatent.core.errors import SpecError
 from pgmlatent.core.options import one_of
-from pgmlatent.graph.spec import EDGE_ATTRIBUTES, MARKS, NODE_ATTRIBUTES, WHOLE_GRAPH, GraphSpec
+from pgmlatent.graph.spec import (
+    EDGE_ATTRIBUTES,
+    GRAPH_ATTRIBUTES,
+    MARKS,
+    NODE_ATTRIBUTES,
+    WHOLE_GRAPH,
+    GraphSpec,
+)
 
 if TYPE_CHECKING:
     from pgmlatent.graph.graph import Graph
@@ -18,8 +25,7 @@ def from_networkx(source: Any) -> GraphSpec:
     if not isinstance(source, nx.Graph):
         raise SpecError(f"Expected a networkx graph; got {type(source).__name__}.")
     spec = GraphSpec(source.graph.get("kind", "dag"))
-    if "bb" in source.graph:
-        spec.set(WHOLE_GRAPH, "bb", source.graph["bb"])
+    spec.update(WHOLE_GRAPH, {n: v for n, v in source.graph.items() if n in GRAPH_ATTRIBUTES})
     for node, data in source.nodes(data=True):
         known = {name: value for name, value in data.items() if name in NODE_ATTRIBUTES}
         if not isinstance(known.get("pos", ""), str):

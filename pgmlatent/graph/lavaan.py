@@ -1,225 +1,70 @@
-"""Reading lavaan's model syntax, with the defaults of `sem(meanstructure = TRUE)`."""
+"""A lavaan model as a graph, with the defaults of `sem`, `growth` or `lavaan`."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations, product
-from typing import Any
+from itertools import combinations
 
-from pgmlatent.core.errors import SpecError, suggestion
-from pgmlatent.core.parsing import located, parse
-from pgmlatent.graph.spec import GraphSpec, require_few_edges
+from pgmlatent.core.errors import SpecError, listed, suggestion
+from pgmlatent.graph.arithmetic import evaluation_order, write_definitions
+from pgmlatent.graph.lavaan_syntax import (
+    LavaanModel,
+    LavaanParameter,
+    error_at,
+    parsed,
+)
+from pgmlatent.graph.spec import (
+    WHOLE_GRAPH,
+    GraphSpec,
+    by_group_text,
+    group_values,
+    require_few_edges,
+)
 
-_GRAMMAR = r"""
-start: (formula | ";")*
-formula: names OPERATOR "+"? term ("+" term)*
-names: NAME ("+" NAME)*
-term: (modifier | guess)* (NAME | NUMBER)
-modifier: (NAME | NUMBER | QUOTED | "(" NUMBER ")" | call) "*"
-guess: (NUMBER | "(" NUMBER ")") "?"
-call: NAME "(" _argument ("," _argument)* ")"
-_argument: NAME | NUMBER | QUOTED
-
-OPERATOR: /=[ \t]*~|~[ \t]*~|~/
-NAME: /([^\W\d]|\.(?!\d))[\w.]*/
-NUMBER: /(-\s*)?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?(?![\w.])/
-QUOTED: /"[^"\n]*"|'[^'\n]*'/
-%ignore /\s+/
-"""
-_COMMENT = r"[#!].*"
-_QUOTED = r"\"[^\"\n]*\"|'[^'\n]*'"
-_R_STRING = re.compile(r"\s*[\w.]+\s*(?:<-|=)\s*(['\"])(.*)\1\s*", re.DOTALL)
-_UNSUPPORTED = {
-    ":=": "defined parameters",
-    "==": "equality constraints. Give the parameters one label",
-    "<~": "composites",
-    "<": "inequality constraints",
-    ">": "inequality constraints",
-    "~*~": "scaling factors",
-    "|": "thresholds. Name the ordinal nodes in ordered=",
-    ":": "interactions, groups and levels",
-    "efa(": "exploratory blocks",
-}
+DEFAULTS = ("sem", "cfa", "growth", "lavaan")
 
 
-@dataclass
-class _LavaanParameter:
-    """One parameter of a lavaan model.
-
-    `value` is a number, "free", or None to leave it to the defaults.
-    """
-
-    operator: str
-    left: str
-    right: str
-    value: float | str | None = None
-    label: str | None = None
-    start: float | None = None
-
-    @property
-    def key(self) -> Any:
-        """The parameter's edge, or its node and the name of that node's attribute."""
-        if self.operator == "~1":
-            return self.left, "intercept"
-        if self.operator == "~~":
-            ends = sorted((self.left, self.right))
-            return (self.left, "variance") if self.left == self.right else (ends[0], "<->", ends[1])
-        return (self.left, "->", self.right) if self.operator == "=~" else self._regression
-
-    @property
-    def _regression(self) -> tuple[str, str, str]:
-        return self.right, "->", self.left
-
-    @property
-    def is_phantom(self) -> bool:
-        """Whether this is `p =~ 0`, which lavaan takes as a zero loading of `p` on itself."""
-        return self.operator == "=~" and self.left == self.right
-
-    @property
-    def is_constrained(self) -> bool:
-        return bool(self.label) or self.value not in (None, "free")
-
-    def set(self, name: str, value: Any, where: Any) -> None:
-        if getattr(self, name) not in (None, value):
-            raise _error_at(where, f"{self.left} {self.operator} {self.right} has a second {name}.")
-        setattr(self, name, value)
-        if self.start is not None and self.value not in (None, "free", self.start):
-            raise _error_at(
-                where, f"{self.left} {self.operator} {self.right} is fixed, so it takes no start."
-            )
-
-
-def is_lavaan(text: str) -> bool:
-    """Return whether text is lavaan's. dagitty's has no tilde outside quotes and comments."""
-    return "~" in re.sub(rf"{_QUOTED}|#.*", "", _unwrapped(text))
-
-
-def read(text: str, ordered: tuple[str, ...]) -> GraphSpec:
+def read(text: str, ordered: tuple[str, ...], defaults: str, std_lv: bool) -> GraphSpec:
     """Parse lavaan's syntax into the plain data of a graph. The `ordered` nodes are ordinal."""
-    if not isinstance(text, str):
-        raise SpecError(f"Expected lavaan's syntax as text; got {type(text).__name__}.")
-    spec = GraphSpec()
-    parameters: dict[Any, _LavaanParameter] = {}
-    for formula in _formulas(text):
-        _read_formula(formula, spec, parameters)
-    if not spec.nodes:
-        raise SpecError("The lavaan model has no formula.")
+    model = parsed(text)
+    spec = model.spec
     for node in ordered:
         if node not in spec.nodes:
             raise SpecError(
                 f"ordered names {node!r}, which is absent. {suggestion(node, spec.nodes)}"
             )
         spec.set(node, "ordinal", True)
-    _resolve_labels(list(parameters.values()))
-    _add_defaults(spec, parameters)
-    _free_thresholds(ordered, parameters)
-    for key, parameter in parameters.items():
-        if parameter.is_phantom:
-            continue
-        if len(key) == 2:
-            place = key[0]
-            name = key[1]
-            label = f"{key[1]}_label"
-            is_implied = name == "variance" or "latent" not in spec.attributes.get(place, ())
-            value = "free" if parameter.value is None and not is_implied else parameter.value
-        elif key[1] == "->":
-            place = spec.add_edge(*key)
-            name = "beta"
-            label = "label"
-            value = parameter.value
-        elif parameter.value != 0 or parameter.label:
-            place = spec.add_edge(parameter.left, "<->", parameter.right)
-            name = "covariance"
-            label = "label"
-            value = parameter.value
-        else:
-            continue
-        given = {name: value, label: parameter.label}
-        spec.update(
-            place, {name: setting for name, setting in given.items() if setting is not None}
-        )
+    _resolve_formulas(list(model.parameters.values()))
+    _resolve_equalities(model)
+    _Defaults(model, defaults, std_lv).add()
+    _free_thresholds(ordered, model)
+    for parameter in model.parameters.values():
+        if not parameter.is_phantom:
+            _add_parameter(spec, parameter)
     return spec
 
 
-def _blanked(pattern: str, text: str) -> str:
-    """Replace each match with spaces, so that the rest keeps its lines and columns."""
-    return re.sub(pattern, lambda found: " " * len(found[0]), text)
+def _add_parameter(spec: GraphSpec, parameter: LavaanParameter) -> None:
+    key, value = parameter.key, parameter.value
+    is_latent = ["latent" in spec.attributes.get(end, ()) for end in key[::2]]
+    if len(key) == 2:
+        place, name = key
+        if value is None and name == "intercept" and is_latent[0]:
+            value = "free"
+        given = {name: value, f"{name}_label": parameter.label, f"{name}_prior": parameter.prior}
+    elif key[1] == "->":
+        place = spec.add_edge(*key)
+        given = {"beta": value, "label": parameter.label, "prior": parameter.prior}
+        is_loading = parameter.operator == "=~"
+        if is_loading != (is_latent == [True, False]):
+            given["role"] = "loading" if is_loading else "regression"
+    elif value != 0 or parameter.label:
+        place = spec.add_edge(parameter.left, "<->", parameter.right)
+        given = {"covariance": value, "label": parameter.label}
+    else:
+        return
+    spec.update(place, {name: setting for name, setting in given.items() if setting is not None})
 
 
-def _unwrapped(text: str) -> str:
-    """Return the inside of R's `model <- '...'`, at the same lines and columns."""
-    text = text.replace("\N{SMALL TILDE}", "~")  # lavaan accepts this, as copied from a PDF.
-    if (found := _R_STRING.fullmatch(_blanked(r"(?m)^\s*?#.*$(?=\n)", text))) is None:
-        return text
-    return re.sub(r"\S", " ", text[: found.start(2)]) + text[found.start(2) : found.end(2)]
-
-
-def _formulas(text: str) -> list[Any]:
-    """Parse the text into formulas, and refuse the operators that are not supported."""
-    text = _blanked(_COMMENT, _unwrapped(text))
-    unsupported = "|".join(map(re.escape, _UNSUPPORTED))
-    for number, line in enumerate(_blanked(_QUOTED, text).split("\n"), 1):
-        if found := re.search(rf"(?!<-(?![\d.])|(?<=-)>)(?:{unsupported})", line):
-            raise SpecError(
-                f"In the lavaan model, line {number}, column {found.start() + 1}: {found[0]!r} is "
-                f"not supported. It is for {_UNSUPPORTED[found[0]]}."
-            )
-    return parse(_GRAMMAR, text, what="the lavaan model", error=SpecError).children
-
-
-def _error_at(token: Any, message: str) -> SpecError:
-    return SpecError(f"In the lavaan model, {located(token)}: {message}")
-
-
-def _read_formula(formula: Any, spec: GraphSpec, parameters: dict[Any, _LavaanParameter]) -> None:
-    """Add one formula's nodes to `spec`, and its parameters to `parameters`."""
-    names, operator, *terms = formula.children
-    require_few_edges(len(names.children) * len(terms) + len(parameters))
-    operator = "".join(operator.split())
-    for left, term in product(names.children, terms):
-        *modifiers, right = term.children
-        spec.add_node(str(left))
-        if operator == "=~":
-            spec.set(str(left), "latent", True)
-        if right.type == "NAME":
-            new = _LavaanParameter(operator, str(left), spec.add_node(str(right)))
-        elif (operator, right) == ("=~", "0"):
-            new = _LavaanParameter(operator, str(left), str(left), 0.0)
-        elif operator == "~" and right in ("0", "1"):
-            new = _LavaanParameter("~1", str(left), "", 0.0 if right == "0" else None)
-        else:
-            raise _error_at(right, f"expected a name. To fix a value, write {right}*name.")
-        parameter = parameters.setdefault(new.key, new)
-        if parameter.operator != new.operator or (operator != "~~" and left == right):
-            raise _error_at(right, f"{left} {operator} {right} repeats an edge, or is a cycle.")
-        for name, value in _modifications(modifiers, new.value):
-            parameter.set(name, value, right)
-
-
-def _modifications(modifiers: list[Any], implied: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the value, start or label that each modifier of a term sets."""
-    if implied is not None:
-        yield "value", implied
-    for modifier in modifiers:
-        (part,) = modifier.children
-        function, *arguments = getattr(part, "children", [None, part])
-        if function == "c" or len(arguments) > 1:
-            raise _error_at(
-                function, f"{function}(...) is for several groups, which is not supported."
-            )
-        (argument,) = arguments
-        number = float("".join(argument.split())) if argument.type == "NUMBER" else None
-        if modifier.data == "guess" or (function == "start" and number is not None):
-            yield "start", number
-        elif function is None and (number is not None or argument == "NA"):
-            yield "value", "free" if number is None else number
-        elif function in (None, "label", "equal"):
-            yield "label", "".join(argument.strip("\"'").split()) or None
-        else:
-            raise _error_at(function, f"the modifier {function}({argument}) is not supported.")
-
-
-def _resolve_labels(parameters: list[_LavaanParameter]) -> None:
+def _resolve_formulas(parameters: list[LavaanParameter]) -> None:
     """Give one label to parameters that are tied by a formula, as in equal("f=~b")."""
     named = {
         f"{parameter.left}{parameter.operator}{parameter.right}": parameter
@@ -232,51 +77,122 @@ def _resolve_labels(parameters: list[_LavaanParameter]) -> None:
             raise SpecError(f"The lavaan model has no parameter {label!r} to be equal to.")
 
 
-def _add_defaults(spec: GraphSpec, parameters: dict[Any, _LavaanParameter]) -> None:
-    """Add what `sem` assumes: marker loadings, covariates and default covariances."""
-    written: dict[str, list[_LavaanParameter]] = {"=~": [], "~": [], "~~": [], "~1": []}
-    for parameter in parameters.values():
-        written[parameter.operator].append(parameter)
-    latent = [node for node in spec.nodes if "latent" in spec.attributes.get(node, ())]
-    indicators = [loading.right for loading in written["=~"]]
-    outcomes = {slope.left for slope in written["~"]}
-    predictors = {slope.right for slope in written["~"]}
-    moments = written["~~"] + written["~1"]
-    with_moments = {end for moment in moments for end in (moment.left, moment.right)}
+def _resolve_equalities(model: LavaanModel) -> None:
+    """Fix the parameters that `==` sets, and record the equal labels and the definitions."""
+    labelled = [parameter for parameter in model.parameters.values() if parameter.label]
+    known = {name for parameter in labelled for name in group_values(parameter.label)}
+    evaluation_order(model.definitions, known)
+    pairs = []
+    for token, other in model.equalities:
+        for label in [str(token), other] if isinstance(other, str) else [str(token)]:
+            if label in model.definitions:
+                raise error_at(token, "a constraint on a defined parameter is not supported.")
+            if label not in known:
+                hint = suggestion(label, sorted(known))
+                raise error_at(token, f"no parameter has the label {label!r}. {hint}")
+        if isinstance(other, str):
+            pairs.append(f"{token} == {other}")
+            continue
+        for parameter in labelled:
+            if token in (labels := group_values(parameter.label)):
+                values = [other if label == token else "free" for label in labels]
+                parameter.set("value", by_group_text(values), token)
+    statements = {"equal": "; ".join(pairs), "defined": write_definitions(model.definitions)}
+    model.spec.update(WHOLE_GRAPH, {name: text for name, text in statements.items() if text})
 
-    for node in latent:
-        loadings = [loading for loading in written["=~"] if loading.left == node]
-        if loadings and loadings[0].value is None:
-            first = loadings[0]
+
+@dataclass
+class _Defaults:
+    """What lavaan's function of this `name` assumes about the parameters that are not written."""
+
+    model: LavaanModel
+    name: str
+    std_lv: bool
+
+    def __post_init__(self) -> None:
+        spec = self.model.spec
+        self.written: dict[str, list[LavaanParameter]] = {"=~": [], "~": [], "~~": [], "~1": []}
+        for parameter in self.model.parameters.values():
+            self.written[parameter.operator].append(parameter)
+        self.latent = [node for node in spec.nodes if "latent" in spec.attributes.get(node, ())]
+        self.indicators = [loading.right for loading in self.written["=~"]]
+        self.outcomes = {slope.left for slope in self.written["~"]}
+        self.predictors = {slope.right for slope in self.written["~"]}
+
+    def add(self) -> None:
+        spec, is_automatic = self.model.spec, self.name != "lavaan"
+        for node in self.latent:
+            loadings = [loading for loading in self.written["=~"] if loading.left == node]
+            self._set_scale(node, loadings)
+            only = loadings[0].right if len(loadings) == 1 else ""
+            is_ordinal = "ordinal" in spec.attributes.get(only, ())
+            if (
+                is_automatic
+                and self.indicators.count(only) == 1
+                and not (is_ordinal or only == node)
+            ):
+                self._assume("~~", only, only, 0.0)
+        moments = self.written["~~"] + self.written["~1"]
+        with_moments = {end for moment in moments for end in (moment.left, moment.right)}
+        modelled = {*self.latent, *self.indicators, *self.outcomes, *with_moments}
+        for node in self.predictors - modelled:
+            spec.attributes[node] = {"covariate": True}
+        nodes = [node for node in spec.nodes if node in modelled]
+        continuous = [node for node in nodes if "ordinal" not in spec.attributes.get(node, ())]
+        if is_automatic:
+            self._add_covariances()
+        else:
+            for node in continuous:
+                self._assume("~~", node, node, 0.0)
+        # Without any `~ 1`, lavaan() has no means, which is the same as having them all free.
+        if self.name == "growth" or (self.name == "lavaan" and self.written["~1"]):
+            if ordinal := [node for node in nodes if node not in continuous]:
+                raise SpecError(
+                    f"Ordinal nodes ({listed(ordinal)}) are not supported with the means of "
+                    f"{self.name}(), which would need thresholds that are equal between nodes."
+                )
+            for node in nodes:
+                is_free = self.name == "growth" and node in self.latent
+                self._assume("~1", node, "", None if is_free else 0.0)
+
+    def _assume(self, operator: str, left: str, right: str, value: float | None = None) -> None:
+        parameter = LavaanParameter(operator, left, right, value)
+        self.model.parameters.setdefault(parameter.key, parameter)
+
+    def _set_scale(self, node: str, loadings: list[LavaanParameter]) -> None:
+        """Fix a factor's first loading at 1 or, with `std_lv`, its variance."""
+        first = loadings[0]
+        if self.std_lv and (node, "variance") not in self.model.parameters:
+            self._assume("~~", node, node, 1.0)
+            self.model.spec.set(node, "standardized", True)
+            return
+        if self.name != "lavaan" and not self.std_lv and first.value is None:
             first.value = 1.0 if first.start is None else first.start
         if not any(loading.value for loading in loadings):
             # These are marked as free, because the network would otherwise choose a marker.
-            slopes = [slope for slope in written["~"] if slope.right == node]
+            slopes = [slope for slope in self.written["~"] if slope.right == node]
             for coefficient in loadings + slopes:
                 if coefficient.value is None:
                     coefficient.value = "free"
-        only = loadings[0].right if len(loadings) == 1 else ""
-        is_ordinal = "ordinal" in spec.attributes.get(only, ())
-        if indicators.count(only) == 1 and only != node and not is_ordinal:
-            parameters.setdefault((only, "variance"), _LavaanParameter("~~", only, only, 0.0))
-    for node in predictors.difference(latent, indicators, outcomes, with_moments):
-        spec.attributes[node] = {"covariate": True}
 
-    exogenous = [node for node in latent if node not in outcomes and node not in indicators]
-    final = outcomes.difference(predictors, indicators)
-    for group in (exogenous, [node for node in spec.nodes if node in final]):
-        require_few_edges(len(group) ** 2 // 2)
-        for pair in combinations(group, 2):
-            covariance = _LavaanParameter("~~", *pair)
-            parameters.setdefault(covariance.key, covariance)
+    def _add_covariances(self) -> None:
+        """Correlate the exogenous factors, and the final outcomes."""
+        dependent = {*self.outcomes, *self.indicators}
+        exogenous = [node for node in self.latent if node not in dependent]
+        final = self.outcomes.difference(self.predictors, self.indicators)
+        for nodes in (exogenous, [node for node in self.model.spec.nodes if node in final]):
+            require_few_edges(len(nodes) ** 2 // 2)
+            for pair in combinations(nodes, 2):
+                self._assume("~~", *pair)
 
 
-def _free_thresholds(ordered: tuple[str, ...], parameters: dict[Any, _LavaanParameter]) -> None:
+def _free_thresholds(ordered: tuple[str, ...], model: LavaanModel) -> None:
     """Free the intercept of each ordinal node, which stands for lavaan's first threshold.
 
     lavaan fixes the intercept and frees every threshold, and here the first threshold is zero. The
     two agree if the intercepts of the node's observed descendants can absorb the shift.
     """
+    parameters = model.parameters
     children: dict[str, list[str]] = {}
     for key in parameters:
         if key[1] == "->":

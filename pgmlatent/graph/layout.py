@@ -18,17 +18,29 @@ type Point = str | tuple[Edge, int]
 _LAYER_HEIGHT = 0.85
 _GAP = 0.28
 _SWEEPS = 12
+# A drawing with labels is enlarged, which gives a row of this height room for its node.
+_WIDEST, _ROW_HEIGHT, _COLUMN_GAP = 10.0, 0.07, 1.0
 
 
 def layout(
-    graph: "Graph", widths: Mapping[str, float]
+    graph: "Graph", widths: Mapping[str, float], *, may_turn: bool = False
 ) -> tuple[dict[str, Floats], dict[Edge, list[Floats]]]:
-    """Return the centre of each node, and any points that each edge passes on its way."""
+    """Return the centre of each node, and any points that each edge passes on its way.
+
+    With `may_turn`, layers that would be too wide for a page run from left to right instead.
+    """
     if given := _given_positions(graph):
         return _spread(given, widths), {}
     if graph.undirected and not graph.directed:
         return _spread(_by_distance(graph), widths), {}
-    return _layered(graph, widths)
+    centres, bends = _layered(graph, widths)
+    width, height = np.ptp(list(centres.values()), axis=0)
+    if not (may_turn and width > max(_WIDEST, 3 * height)):
+        return centres, bends
+    centres, bends = _layered(graph, dict.fromkeys(widths, _ROW_HEIGHT))
+    turn = np.array([[0, -(_COLUMN_GAP + max(widths.values())) / _LAYER_HEIGHT], [-1, 0]])
+    turned_bends = {edge: [turn @ point for point in points] for edge, points in bends.items()}
+    return {node: turn @ centre for node, centre in centres.items()}, turned_bends
 
 
 def _by_distance(graph: "Graph") -> dict[str, Floats]:

@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from pgmlatent.core.errors import LimitError, SpecError, listed, suggestion
+from pgmlatent.graph import arithmetic
 
 type Edge = tuple[str, str, str]
 """A node, one of "->", "<->" and "--", and another node."""
@@ -18,6 +20,7 @@ MARKS = ("->", "<->", "--")
 KINDS = ("dag", "pdag", "mag")
 MAX_EDGES = 1_000_000
 MAX_STATES = 10_000
+_LARGEST = 1e100
 
 
 def _flag(value: Any) -> bool:
@@ -36,7 +39,56 @@ def _number(value: Any) -> float:
 
 
 def _coefficient(value: Any) -> float | str:
-    return "free" if value == "free" else _number(value)
+    """Read a number or "free", or one of those for each group, as in "c(1, free)"."""
+    parts = group_values(value)
+    return by_group_text(["free" if part in ("free", "NA") else _number(part) for part in parts])
+
+
+def _normal(value: Any) -> str:
+    return "normal({}, {})".format(*map(value_text, normal_parameters(value)))
+
+
+def _role(value: Any) -> str:
+    if value not in ("loading", "regression"):
+        raise ValueError('"loading" or "regression"')
+    return str(value)
+
+
+def _definitions(value: Any) -> str:
+    return arithmetic.write_definitions(arithmetic.read_definitions(_text(value)))
+
+
+def _equalities(value: Any) -> str:
+    return "; ".join(map(" == ".join, equal_labels(_text(value))))
+
+
+def equal_labels(text: str) -> list[tuple[str, ...]]:
+    """Read statements such as "a == b; c == d"."""
+    parts = filter(str.strip, text.split(";"))
+    pairs = [tuple(label.strip() for label in part.split("==")) for part in parts]
+    if not all(len(pair) == 2 and all(pair) for pair in pairs):
+        raise ValueError('pairs of labels, as in "a == b; c == d"')
+    return pairs
+
+
+def normal_parameters(value: Any) -> tuple[float, float]:
+    """Read the mean and the standard deviation of a prior such as "normal(0.5, 0.1)"."""
+    found = re.fullmatch(r"\s*normal\s*\(([^,]*),([^,]*)\)\s*", str(value), re.IGNORECASE)
+    with suppress(ValueError):
+        if found and 1 / _LARGEST < _number(found[2]) < _LARGEST > abs(_number(found[1])):
+            return float(found[1]), float(found[2])
+    raise ValueError('a mean and a positive standard deviation, as in "normal(0.5, 0.1)"')
+
+
+def group_values(value: Any) -> list[Any]:
+    """Return the parts of text such as "c(a, b)", or else the value alone."""
+    found = re.fullmatch(r"c\((.*,.*)\)", value) if isinstance(value, str) else None
+    return [part.strip() for part in found[1].split(",")] if found else [value]
+
+
+def by_group_text(values: Sequence[Any]) -> Any:
+    """Return several values as text such as "c(a, b)", and a single one as it is."""
+    return values[0] if len(values) == 1 else f"c({', '.join(map(value_text, values))})"
 
 
 def _text(value: Any) -> str:
@@ -87,11 +139,12 @@ MIXED_ATTRIBUTES = ("logit", "continuous", "count", "equal_variance")
 """The marks of the nodes of a `BayesianNetwork` that do not have tables."""
 
 NODE_ATTRIBUTES: _Readers = {
-    **dict.fromkeys(("latent", "covariate", "ordinal"), _flag),
+    **dict.fromkeys(("latent", "covariate", "ordinal", "standardized"), _flag),
     **dict.fromkeys(MIXED_ATTRIBUTES, _flag),
     **dict.fromkeys(("exposure", "outcome", "adjusted", "selected"), _flag),
     **dict.fromkeys(("variance", "intercept"), _coefficient),
     **dict.fromkeys(("pos", "label", "variance_label", "intercept_label"), _text),
+    "intercept_prior": _normal,
     "states": _states,
 }
 EDGE_ATTRIBUTES: _Readers = {
@@ -99,8 +152,10 @@ EDGE_ATTRIBUTES: _Readers = {
     "covariance": _coefficient,
     "label": _text,
     "pos": _text,
+    "prior": _normal,
+    "role": _role,
 }
-_GRAPH_ATTRIBUTES: _Readers = {"bb": _text}
+GRAPH_ATTRIBUTES: _Readers = {"bb": _text, "defined": _definitions, "equal": _equalities}
 _DAGITTY_SYNONYMS = {
     "e": "exposure",
     "source": "exposure",
@@ -160,7 +215,7 @@ class GraphSpec:
 
     def set(self, key: Key, name: str, value: Any) -> None:
         """Check and set one attribute of a node, an edge or the whole graph."""
-        readers = NODE_ATTRIBUTES if key else _GRAPH_ATTRIBUTES
+        readers = NODE_ATTRIBUTES if key else GRAPH_ATTRIBUTES
         if isinstance(key, tuple):
             readers = EDGE_ATTRIBUTES
         elif key:
@@ -171,6 +226,8 @@ class GraphSpec:
             )
         try:
             read = readers[name](value)
+        except (SpecError, LimitError):
+            raise
         except ValueError as wanted:
             raise SpecError(f"{name!r} of {describe(key)} takes {wanted}; got {value!r}.") from None
         if read is False and name not in self.attributes.get(key, ()):

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from pgmlatent.core.arrays import Flags, Floats
+from pgmlatent.data.design import SampledUnits
 from pgmlatent.inference.likelihood import Likelihood
 from pgmlatent.priors.block import PriorBlock
 from pgmlatent.priors.dirichlet import DirichletBlock
@@ -27,7 +28,8 @@ class Coordinates:
     flat parameters of the bound model. A change of 1 in a coordinate should be a large one, as it
     is in a logit. `is_near_zero` marks the logs of small probabilities, which may be on their way
     to zero. If a probability is all but zero and nothing holds it there, `inside` is a nearby point
-    at which it is not.
+    at which it is not. A family that has its scores in closed form gives their `score_scatter`,
+    which is the covariance of their total under a design.
     """
 
     point: Floats
@@ -36,6 +38,7 @@ class Coordinates:
     likelihood_gradient: Callable[[Floats], Floats]
     is_near_zero: Flags | bool = False
     inside: Floats | None = None
+    score_scatter: Callable[[SampledUnits], Floats] | None = None
 
 
 def prior_coordinates(

@@ -28,6 +28,13 @@ def quantile(n_clusters: int | None = None) -> float:
     return float(stdtrit(n_clusters - 1, (1 + LEVEL) / 2))
 
 
+def p_values(z: Floats, n_clusters: int | None = None) -> Floats:
+    """Return the two-sided p-values that agree with the intervals of `quantile`."""
+    from scipy.special import ndtr, stdtr
+
+    return 2 * (ndtr(-abs(z)) if n_clusters is None else stdtr(n_clusters - 1, -abs(z)))
+
+
 def wald_intervals(
     estimates: Floats, margins: Floats, supports: Integers | int
 ) -> tuple[Floats, Floats]:

@@ -83,6 +83,10 @@ class TraceCases:
         for group, choice in wanted.items():
             if choice is not None and not choice:
                 continue
+            if not self.observations.has_rows:
+                if choice:
+                    self.observations.require_rows(group)
+                continue
             size = len(self.units) if group == "log_likelihood" else n_cells
             if self.is_expanded and n_draws * size <= MOST_VALUES:
                 groups.append(group)
@@ -99,6 +103,8 @@ class TraceCases:
     def data_groups(self, names: Mapping[str, str]) -> dict[str, "xr.Dataset"]:
         """Return the groups that hold the table, whose columns get these names."""
         observations, index = self.observations, self.observations.index
+        if not observations.has_rows:
+            return {}
         observed, constant = (
             {names[name]: with_nan_for_blanks(cells) for name, cells in columns.items()}
             for columns in (observations.columns, observations.covariates)

@@ -13,7 +13,7 @@ import pandas as pd
 
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import DataError
-from pgmlatent.families.gaussian.fitting import GaussianFit
+from pgmlatent.families.gaussian.report.result import GaussianFit
 from pgmlatent.inference.covariance import COVARIANCE_FORMS
 from pgmlatent.io.text import FilePath, read_bytes, write_netcdf
 from pgmlatent.model.latent_classes import LatentClassFit

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from pgmlatent.core.errors import DataError, LimitError, SpecError, listed
 from pgmlatent.families.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
 from pgmlatent.families.discrete.model import DiscreteNetwork
 from pgmlatent.graph import Graph
 from pgmlatent.graph.graph import in_either_syntax
-from pgmlatent.graph.lavaan import is_lavaan
+from pgmlatent.graph.lavaan_syntax import is_lavaan
 from pgmlatent.io import bif, foreign_networks, hugin, netica, xdsl, xmlbif
 from pgmlatent.io.declarations import Declarations, assemble
 from pgmlatent.io.text import FilePath, read_text, write_text
@@ -138,27 +139,27 @@ def read_graph(path: FilePath) -> Graph:
     return read_graph_file(path)[0]
 
 
-def read_graph_file(path: FilePath) -> tuple[Graph, bool]:
+def read_graph_file(path: FilePath, **lavaan_options: Any) -> tuple[Graph, bool]:
     """Return the graph in a file, and whether it is in lavaan's syntax."""
     suffix = Path(path).suffix.lower()
     if suffix in READERS:
         raise SpecError(f"{path} is named as a network file. Use read_network(path).graph.")
     advice = foreign_networks.advice(path)
     if advice is None or not Path(path).expanduser().exists():
-        return _read_graph_text(path)
+        return _read_graph_text(path, **lavaan_options)
     # A graph's text may have any suffix. Another program's file can parse too, as lone nodes.
     with suppress(DataError, SpecError, LimitError):
-        graph, is_gaussian = _read_graph_text(path)
+        graph, is_gaussian = _read_graph_text(path, **lavaan_options)
         if graph.edges:
             return graph, is_gaussian
     raise SpecError(advice)
 
 
-def _read_graph_text(path: FilePath) -> tuple[Graph, bool]:
+def _read_graph_text(path: FilePath, **lavaan_options: Any) -> tuple[Graph, bool]:
     text = _read_lines(path)
     is_dot = Path(path).suffix.lower() in DOT_SUFFIXES
     with _naming(path, SpecError):
-        graph = Graph.from_dot(text) if is_dot else in_either_syntax(text)
+        graph = in_either_syntax(Graph.from_dot(text) if is_dot else text, **lavaan_options)
         if not graph.nodes:
             raise SpecError("The graph has no nodes.")
     return graph, not is_dot and is_lavaan(text)

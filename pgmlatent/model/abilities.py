@@ -22,7 +22,9 @@ from pgmlatent.model.protocols import BoundModel, ParameterLayout
 from pgmlatent.priors.block import AnnealingTransform, ConjugateBlock, PriorBlock
 
 if TYPE_CHECKING:
+    from pgmlatent.data.design import SampledUnits
     from pgmlatent.model.scorer import FamilyScorer
+    from pgmlatent.model.standard_errors import ErrorOptions
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,17 @@ class PointEstimation(Protocol):
         init: Floats | None,
     ) -> Estimate:
         """Find the maximum likelihood ("ml") or the posterior mode ("map")."""
+
+
+@runtime_checkable
+class OwnReport(Protocol):
+    """A report of the family's own, whose tests and further lines depend on the standard errors."""
+
+    @abstractmethod
+    def report(
+        self, estimate: Estimate, options: "ErrorOptions", units: "SampledUnits | None"
+    ) -> tuple[FitDetails, StandardErrors]:
+        """Return the details, whose table has its errors and intervals, and those errors."""
 
 
 @runtime_checkable

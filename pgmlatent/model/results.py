@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _MOST_COVARIED = 10_000
 _FIRST_COLUMNS = ("estimate", "std_error", "lower", "upper")
-_BOUNDARY = (
+BOUNDARY = (
     "boundary: the estimate is at the edge of its range, where the usual standard error and "
     "interval do not hold."
 )
@@ -95,7 +95,7 @@ class FitBase[M: FittedModel](Reported):
         table = self.parameters[[*first, *self.parameters.columns.drop(first)]]
         table, legend = table.dropna(axis="columns", how="all"), ""
         if "at_boundary" in table and (is_at_boundary := table.pop("at_boundary")).any():
-            table[""], legend = np.where(is_at_boundary, "boundary", ""), _BOUNDARY
+            table[""], legend = np.where(is_at_boundary, "boundary", ""), BOUNDARY
         return Report.of(self._headline(), table, self.notes, legend=legend)
 
     def plot(self) -> "Figure":
@@ -280,14 +280,16 @@ class Fit[M: FittedModel](FitBase[M]):
         held = {str(name): value for name, value in dict(given or {}).items()}
         return self._with_classes()._plot_class_probabilities(self, data, str(predictor), held)
 
-    def _headline(self) -> list[str]:
+    def _method_lines(self) -> list[str]:
         how = "maximum likelihood" if self.estimate == "ml" else "posterior mode"
         value = "log-likelihood" if self.sampling_weights is None else "log pseudo-likelihood"
-        lines = [
+        return [
             f"{type(self.model).__name__}, fitted by {how}",
             f"{value} {self.log_likelihood:.4f}, BIC {self.bic:.2f}, AIC {self.aic:.2f}",
-            *super()._headline(),
         ]
+
+    def _headline(self) -> list[str]:
+        lines = [*self._method_lines(), *super()._headline()]
         if self.standard_errors in _ERRORS:
             clusters = (
                 ""

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pgmlatent.core.arrays import Flags, Floats
 from pgmlatent.core.errors import DataError, LimitError, SpecError, listed
-from pgmlatent.core.options import one_of
+from pgmlatent.core.options import one_of, true_or_false
 from pgmlatent.core.parallel import each
 from pgmlatent.data.design import SampledUnits, SamplingDesign
 from pgmlatent.data.sequences import MOST_VALUES
@@ -21,7 +21,7 @@ from pgmlatent.inference.normal import MAX_SIZE
 from pgmlatent.model.abilities import Estimate, FitDetails, StandardErrors, TableLines
 from pgmlatent.model.protocols import BoundModel
 
-_KINDS = ("auto", "observed", "outer_product", "skip")
+_KINDS = ("auto", "observed", "expected", "outer_product", "skip")
 _FREE_SECONDS, _SHARE_OF_SEARCH = 4.0, 0.25
 _SECONDS_PER_CALL, _SECONDS_PER_SLOPE, _SECONDS_PER_CUBE = 4e-5, 6e-8, 5e-10
 _FEWEST_INDEPENDENT = 30
@@ -33,24 +33,27 @@ _ON_REQUEST = 'Pass standard_errors="observed" to compute them'
 
 @dataclass(frozen=True)
 class ErrorOptions:
-    """The errors that a fit was asked for. `kind` is one of the user's options, or "sandwich"."""
+    """The errors that a fit was asked for. `kind` is one of the user's options, or "sandwich".
+
+    If `is_expected`, the expected information was asked for, alone or as the sandwich's bread.
+    """
 
     kind: str
     design: SamplingDesign
     has_prior: bool
+    is_expected: bool
 
     @classmethod
     def of(cls, kind: str, robust: bool, design: SamplingDesign, *, has_prior: bool) -> Self:
         one_of("standard_errors", kind, _KINDS)
-        if not isinstance(robust, bool | np.bool_):
-            raise SpecError(f"robust must be True or False; got {robust!r}.")
-        is_robust = robust or bool(design.columns)
+        is_robust = true_or_false("robust", robust) or bool(design.columns)
         if kind == "outer_product" and (is_robust or has_prior):
             raise SpecError(
                 'standard_errors="outer_product" holds only for the maximum likelihood of '
                 "independent, equally weighted cases, and is not robust. Leave it out."
             )
-        return cls("sandwich" if is_robust and kind != "skip" else kind, design, has_prior)
+        is_sandwich = is_robust and kind != "skip"
+        return cls("sandwich" if is_sandwich else kind, design, has_prior, kind == "expected")
 
     @property
     def needs_scores(self) -> bool:
@@ -125,11 +128,10 @@ def errors_of(
         else:
             if options.has_prior:  # What only the prior determines must keep its uncertainty.
                 scatter += prior_information(coordinates, curvature)
-            ratios, axes = np.linalg.eigh(spectrum.inverse_root.T @ scatter @ spectrum.inverse_root)
-            root = root @ axes * np.sqrt(np.maximum(ratios, 0))
+            root = jacobian @ sandwich_root(spectrum.inverse_root, scatter)
             # The scores of what one cluster alone informs add up to zero, which is no precision.
             is_unvaried = row_norms(root) < _LEAST_SANDWICH_SHARE * plain_errors
-            warnings += _too_few(units)
+            warnings += too_few(units)
     if not estimate.optimum.best.converged:
         warnings.append(
             "The standard errors hold only at a maximum, which was not reached. Raise max_iter."
@@ -148,6 +150,12 @@ def errors_of(
         tuple(warnings),
         tuple(_notes(details.table.index, is_unknown, is_unvaried, units)),
     )
+
+
+def sandwich_root(inverse_root: Floats, scatter: Floats) -> Floats:
+    """Return a root of C B C, from a root of the inverse information C and the scatter B."""
+    ratios, axes = np.linalg.eigh(inverse_root.T @ scatter @ inverse_root)
+    return inverse_root @ axes * np.sqrt(np.maximum(ratios, 0))
 
 
 def table_with_errors(
@@ -184,12 +192,14 @@ def design_notes(design: SamplingDesign) -> tuple[str, ...]:
         return (
             f"The sampling weights {design.sampling_weights!r} were scaled to average 1. The "
             "log-likelihood is a weighted pseudo-likelihood, so BIC and AIC are only rough guides, "
-            "and a chi-square or a likelihood ratio does not have its usual distribution.",
+            "and an unscaled chi-square or a likelihood ratio does not have its usual "
+            "distribution.",
         )
     if design.cluster is not None:
         return (
-            f"Only the standard errors and intervals allow for the clusters {design.cluster!r}. "
-            "The log-likelihood, BIC, AIC and any chi-square take all cases to be independent.",
+            f"The standard errors and intervals allow for the clusters {design.cluster!r}. The "
+            "log-likelihood, BIC, AIC and any unscaled chi-square take all cases to be "
+            "independent.",
         )
     return ()
 
@@ -232,6 +242,8 @@ def _scatter_of_scores(
     model: BoundModel, coordinates: Coordinates, curvature: Curvature, units: SampledUnits
 ) -> Floats:
     """Estimate the covariance of the total score, by differences of each unit's log-likelihood."""
+    if coordinates.score_scatter is not None:
+        return curvature.directions @ coordinates.score_scatter(units) @ curvature.directions.T
     rng = np.random.default_rng(0)  # The likelihood of a model that has `fit` draws nothing.
     terms = np.empty((len(curvature.steps), units.n_clusters or len(units.counts)))
     for a, step in enumerate(each(curvature.steps)):
@@ -241,7 +253,7 @@ def _scatter_of_scores(
     return terms @ terms.T
 
 
-def _too_few(units: SampledUnits) -> list[str]:
+def too_few(units: SampledUnits) -> list[str]:
     if units.n_independent >= _FEWEST_INDEPENDENT:
         return []
     return [

@@ -17,7 +17,7 @@ from pgmlatent.core.options import RandomSeed, one_of, seed_sequence
 from pgmlatent.core.parallel import Workers
 from pgmlatent.data.checks import check_weights
 from pgmlatent.data.columns import Columns
-from pgmlatent.data.design import SamplingDesign
+from pgmlatent.data.design import SampledUnits, SamplingDesign
 from pgmlatent.evidence.result import Evidence
 from pgmlatent.evidence.scoring import EvidenceOptions, estimate
 from pgmlatent.inference.restarts import DEFAULT_MAX_ITER, DEFAULT_TOL, SearchOptions
@@ -29,6 +29,7 @@ from pgmlatent.model.abilities import (
     GibbsSampling,
     LatentClasses,
     NamedStates,
+    OwnReport,
     VariationalBayes,
 )
 from pgmlatent.model.latent_classes import LatentClassFit
@@ -341,8 +342,7 @@ class Model[L: ParameterLayout](SafelyInterrupted, ABC):
             n_parameters=bound_model.n_parameters,
             notes=(*issued, *warnings, *details.notes),
             **estimate.optimum.as_fields(),
-            **details.extra_fields,
-            **fields,
+            **{**fields, **details.extra_fields},
         )
         warn(*warnings)
         return result
@@ -379,11 +379,12 @@ class FittableModel[L: ParameterLayout](Model[L]):
             The column that counts the copies of each row or sequence.
         estimate : {"ml", "map"}, default "ml"
             Whether to maximise the likelihood or the posterior density.
-        standard_errors : {"auto", "observed", "outer_product", "skip"}, default "auto"
+        standard_errors : {"auto", "observed", "expected", "outer_product", "skip"}, default "auto"
             "observed" inverts the observed information, or for "map" the curvature of the log
             posterior. "auto" does so unless that would slow the fit, and then leaves a note.
             "outer_product" inverts the outer product of the scores. "skip" gives only the errors
-            that need no further pass over the data.
+            that need no further pass over the data. "expected" is for a Gaussian network of
+            complete rows, and with `robust` gives lavaan's MLM in place of its MLR.
         robust : bool, default False
             Whether to give sandwich errors, which hold even if the model's distribution is wrong.
         cluster : str, optional
@@ -417,24 +418,24 @@ class FittableModel[L: ParameterLayout](Model[L]):
         search = _search_options(restarts, max_iter, tol, Workers(cores, progressbar))
         design = SamplingDesign.of(weights, cluster, sampling_weights)
         options = ErrorOptions.of(standard_errors, robust, design, has_prior=estimate == "map")
-        data = design.prepared(data)
-        bound_model, start, issued = self._bound_and_start(data, weights, init)
-        observations, units = bound_model.observations, None
-        if options.needs_scores:
-            units = design.units(data, observations)
-            options.require_feasible(bound_model.n_parameters, units)
-        if design.sampling_weights is not None:
-            with held_warnings():  # The table has been checked, and these weights are not counts.
-                weighted, column = design.weighted(data, observations)
-                bound_model, start, _ = self._bound_and_start(weighted, column, init)
+        bound_model, start, issued, units, n_rows = self._bound_by_design(
+            data, design, init, options
+        )
+        if options.is_expected and not isinstance(bound_model, OwnReport):
+            raise SpecError('Only a GaussianNetwork has standard_errors="expected". Leave it out.')
 
         found = maximise(bound_model, search, seed_sequence(random_seed), estimate, start)
-        details = found.details()
-        errors = errors_of(bound_model, found, details, options, units)
-        details = _with_measures(details, bound_model, found, design)
+        if isinstance(bound_model, OwnReport):
+            details, errors = bound_model.report(found, options, units)
+        else:
+            details = found.details()
+            errors = errors_of(bound_model, found, details, options, units)
+            details = _with_measures(details, bound_model, found, design)
+            details = replace(
+                details, table=table_with_errors(details.table, details.lines, errors)
+            )
         details = replace(
             details,
-            table=table_with_errors(details.table, details.lines, errors),
             warnings=(*details.warnings, *errors.warnings),
             notes=(*details.notes, *errors.notes, *design_notes(design)),
         )
@@ -444,7 +445,7 @@ class FittableModel[L: ParameterLayout](Model[L]):
             found,
             details,
             issued,
-            n_rows=observations.n_rows,
+            n_rows=n_rows,
             estimate=estimate,
             standard_errors=errors.kind,
             cluster=design.cluster,
@@ -452,6 +453,30 @@ class FittableModel[L: ParameterLayout](Model[L]):
             sampling_weights=design.sampling_weights,
             _covariance=errors.covariance,
         )
+
+    def _bound_by_design(
+        self,
+        data: pd.DataFrame,
+        design: SamplingDesign,
+        init: Any,
+        options: ErrorOptions | None = None,
+    ) -> tuple[BoundModel, Floats | None, tuple[str, ...], SampledUnits | None, float]:
+        """Return `_bound_and_start` with any sampling weights, the units, and the number of rows.
+
+        The units are read only if the design or the standard errors need them.
+        """
+        data = design.prepared(data)
+        bound_model, start, issued = self._bound_and_start(data, design.weights, init)
+        observations, units = bound_model.observations, None
+        if design.columns if options is None else options.needs_scores:
+            units = design.units(data, observations)
+            if options is not None:
+                options.require_feasible(bound_model.n_parameters, units)
+        if design.sampling_weights is not None:
+            with held_warnings():  # The table has been checked, and these weights are not counts.
+                weighted, column = design.weighted(data, observations)
+                bound_model, start, _ = self._bound_and_start(weighted, column, init)
+        return bound_model, start, issued, units, observations.n_rows
 
 
 class VariationalModel[L: ParameterLayout](Model[L]):
@@ -559,8 +584,7 @@ def _with_measures(
     fields = {**details.extra_fields, "_measures": measures}
     if classes is None:
         return replace(details, extra_fields=fields)
-    weights = None if design.weights is None else str(design.weights)
-    fields |= {"class_node": classes.node, "weights": weights}
+    fields |= {"class_node": classes.node, "weights": design.counts_column}
     return replace(details, result_type=LatentClassFit, extra_fields=fields)
 
 

@@ -60,7 +60,7 @@ class GIWDistribution:
         block = np.ix_(nodes, nodes)
         return GIWDistribution(self.spouses[block], self.powers[nodes], self.scale[block])
 
-    def updated(self, n: float, scatter: Floats) -> "GIWDistribution":
+    def updated(self, n: float | Floats, scatter: Floats) -> "GIWDistribution":
         """Return the posterior after n residuals with this scatter matrix."""
         return replace(self, powers=self.powers + n / 2, scale=self.scale + scatter)
 
@@ -136,11 +136,15 @@ class GIWDistribution:
         return giw_transform.GIWTransform(
             fixed=np.zeros(p * p),
             entries=np.zeros((0, 2), dtype=np.int64),
+            means=np.zeros(0),
             deviations=np.zeros(0),
+            anchors=np.zeros(0, dtype=np.int64),
+            ties=np.zeros((0, 2), dtype=np.int64),
             cells=np.arange(p * p).reshape(p, p),
             spouses=self.spouses,
             first=first,
-            is_unit=np.zeros(p, dtype=bool),
+            variance_nodes=np.arange(p),
+            scale_places=np.arange(p),
             roots=roots,
             correlation=self.scale / np.outer(roots, roots),
             slopes=slopes,

@@ -92,7 +92,7 @@ class GaussianProblem(SearchProblem):
         errors = structure.residuals(flat)
         scatter = np.zeros((structure.m, structure.m))
         quadratic_form = errors.T @ np.linalg.solve(structure.split(flat)[1], errors)
-        complete(network.patterns, quadratic_form, np.zeros(0), scatter)
+        complete(network.patterns[0], quadratic_form, np.zeros(0), scatter)
         positions = structure.positions(self.empty_graph.nodes)
         means = scatter[positions, -1] / n
         covariance = scatter[np.ix_(positions, positions)] / n - np.outer(means, means)
@@ -145,8 +145,9 @@ class GaussianProblem(SearchProblem):
         structure = PathModel(self.graph(adjacency), intercepts=True)
         values = np.ones((len(self.cells), structure.m))
         values[:, structure.positions(self.empty_graph.nodes)] = self.cells
+        index, groups = pd.RangeIndex(len(values)), np.zeros(len(values), dtype=np.int64)
         return ScaledNetwork(
-            GaussianCases(structure, values, self.weights, pd.RangeIndex(len(values)), {}), None
+            GaussianCases(structure, values, self.weights, index, {}, groups), None
         )
 
     def _start(

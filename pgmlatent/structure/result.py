@@ -9,7 +9,7 @@ import pandas as pd
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import SpecError
 from pgmlatent.core.report import Report
-from pgmlatent.families.gaussian.fitting import GaussianFit
+from pgmlatent.families.gaussian.report.result import GaussianFit
 from pgmlatent.graph import Graph, equivalence
 from pgmlatent.model.results import Fit
 from pgmlatent.structure.support import KINDS, with_open_directions

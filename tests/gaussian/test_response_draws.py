@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy import stats
-
 from pgmlatent.families.gaussian.response_draws import OrdinalColumn, redraw
+from scipy import stats
 
 INF = np.inf
 INTERVALS = [

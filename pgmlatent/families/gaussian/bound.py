@@ -1,22 +1,27 @@
 """A Gaussian network of continuous nodes, bound to its data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.errors import SpecError
 from pgmlatent.core.parallel import Workers
+from pgmlatent.data.design import SampledUnits
 from pgmlatent.data.observations import Observations
 from pgmlatent.evidence.giw_constant import log_constant
 from pgmlatent.evidence.scoring import Score
 from pgmlatent.families.gaussian import fisher_scoring
-from pgmlatent.families.gaussian.conditioning import log_likelihoods
+from pgmlatent.families.gaussian.cases import GaussianCases
+from pgmlatent.families.gaussian.conditioning import grouped_log_likelihoods
 from pgmlatent.families.gaussian.fisher_scoring import FisherScoring
 from pgmlatent.families.gaussian.fitting import GaussianMaximum
 from pgmlatent.families.gaussian.layout import GaussianLayout
+from pgmlatent.families.gaussian.report.likelihood import LikelihoodReport
+from pgmlatent.families.gaussian.report.moments import MomentFit
+from pgmlatent.families.gaussian.report.normal import NormalMomentFit
 from pgmlatent.families.gaussian.sampling import ClosedFormGibbs, is_conjugate
 from pgmlatent.families.gaussian.scaled import ScaledNetwork
 from pgmlatent.families.gaussian.starts import GaussianStarts
@@ -28,16 +33,20 @@ from pgmlatent.inference.sampling import Sampler, SamplingOptions
 from pgmlatent.model.abilities import (
     Estimate,
     EvidencePlan,
+    FitDetails,
     GibbsSampling,
     Identifiability,
     LowerBound,
+    OwnReport,
     PlannedEvidence,
     PointEstimation,
     PosteriorChecks,
+    StandardErrors,
     VariationalBayes,
 )
 from pgmlatent.model.protocols import require_unknowns
 from pgmlatent.model.scorer import FamilyScorer
+from pgmlatent.model.standard_errors import ErrorOptions
 from pgmlatent.priors.block import PriorBlock
 
 ORDINAL_PARTICLES = 32
@@ -51,24 +60,31 @@ class BoundGaussianNetwork(
     GibbsSampling,
     PlannedEvidence,
     PosteriorChecks,
+    OwnReport,
 ):
     """Its flat parameters are those of the centred columns, unless the prior is in their units."""
 
     layout: GaussianLayout
 
-    def __init__(self, network: ScaledNetwork) -> None:
+    def __init__(self, network: ScaledNetwork, fitted_cases: GaussianCases | None = None) -> None:
+        """`fitted_cases` are those of the maximum likelihood, if they are not the network's."""
         self.network, self.structure, cases = network, network.structure, network.cases
+        self.cases = fitted_cases or cases
         self.layout = GaussianLayout(self.structure, network.centring, cases.states)
         self.n_parameters = network.n_parameters
 
     @cached_property
     def observations(self) -> Observations:
-        structure, cases = self.structure, self.network.cases
+        structure, cases = self.structure, self.cases
         observed, covariates = (
             {node: cases.values[:, structure.index[node]] for node in nodes}
             for nodes in (structure.manifest, structure.graph.covariates)
         )
-        return Observations(observed, cases.weights, cases.index, cases.states, covariates)
+        if structure.grouping.column is not None:
+            covariates[structure.grouping.column] = cases.groups.astype(float)
+        return Observations(
+            observed, cases.weights, cases.index, cases.states, covariates, has_rows=cases.has_rows
+        )
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -94,15 +110,18 @@ class BoundGaussianNetwork(
         return np.array(self._starts.several(n, seed))
 
     def pointwise_log_likelihood(self, draws: Floats, rng: np.random.Generator) -> Floats:
-        values = self.network.cases.values
-        return log_likelihoods(self.layout.parameters(draws), values, ORDINAL_PARTICLES, rng)
+        by_group = self.layout.parameters(draws)
+        return grouped_log_likelihoods(by_group, self.cases, ORDINAL_PARTICLES, rng)
 
     def replicates(
         self, draws: Floats, units: Integers, rng: np.random.Generator
     ) -> Mapping[str, Floats]:
-        structure = self.structure
-        inputs = self.network.cases.values[units, structure.p :]
-        values = self.layout.parameters(draws).simulated(inputs, rng)
+        structure, cases = self.structure, self.cases
+        values = np.empty((len(draws), len(units), structure.p))
+        for group, parameters in enumerate(self.layout.parameters(draws)):
+            is_member = cases.groups[units] == group
+            inputs = cases.values[units[is_member], structure.p :]
+            values[:, is_member] = parameters.simulated(inputs, rng)
         return {node: values[..., structure.index[node]] for node in structure.manifest}
 
     def maximise(
@@ -116,14 +135,31 @@ class BoundGaussianNetwork(
         if search.has_default_tol:
             search = replace(search, tol=fisher_scoring.DEFAULT_TOL)
         scoring = self._fisher_scoring(has_prior=estimate == "map")
-        if init is not None:
-            init = scoring.network.restored(self.network.restored(init), -1)
-        maximum = GaussianMaximum(scoring, scoring.maximum(search, seed, init))
+        start = None if init is None else self._for_scoring(scoring, init)
+        maximum = GaussianMaximum(scoring, scoring.maximum(search, seed, start))
         optimum = replace(maximum.optimum, warnings=maximum.optimum.warnings + maximum.at_zero())
-        flat, layout = scoring.network.restored(maximum.flat), GaussianLayout(self.structure)
+        gaps = maximum.point[len(self.structure.free) :]
         return Estimate(
-            layout, flat, optimum, maximum.log_likelihood, partial(maximum.details, self.network)
+            GaussianLayout(self.structure, None, self.layout.states),
+            np.append(scoring.network.restored(maximum.flat), gaps),
+            optimum,
+            self._log_likelihood(maximum),
+            LikelihoodReport(maximum, self.network).details,
         )
+
+    def report(
+        self, estimate: Estimate, options: ErrorOptions, units: SampledUnits | None
+    ) -> tuple[FitDetails, StandardErrors]:
+        maximum = GaussianMaximum(
+            self._fisher_scoring(has_prior=options.has_prior), estimate.optimum
+        )
+        return LikelihoodReport(maximum, self.network).complete(self, estimate, options, units)
+
+    def moment_fits(self, flat: Floats) -> Sequence[MomentFit]:
+        """Return each group's likelihood at these parameters, as a function of its moments."""
+        scoring = self._fisher_scoring(has_prior=False)
+        point = scoring.point(self._for_scoring(scoring, flat))
+        return [NormalMomentFit(scoring, point, group) for group in range(self.structure.n_groups)]
 
     def effective_dimension(self, maximum: Estimate) -> int:
         return self._maximum_of(maximum).dimension
@@ -158,10 +194,17 @@ class BoundGaussianNetwork(
     def evidence_plan(self, scorer: FamilyScorer) -> EvidencePlan:
         return EvidencePlan(
             default="bridge",
-            approximations=("bic", "vb") if self.structure.has_error.all() else ("bic",),
+            approximations=("bic", "vb") if self._has_bound else ("bic",),
             search_warnings=LatentSigns(self.structure, None).twin_warnings(),
             normalised_prior=self._normalised_prior,
         )
+
+    @property
+    def _has_bound(self) -> bool:
+        try:
+            return bool(self.structure.has_error.all() and not self.network.prior.is_rescaled.any())
+        except SpecError:  # BIC applies where no prior does.
+            return False
 
     @cached_property
     def _starts(self) -> GaussianStarts:
@@ -176,13 +219,21 @@ class BoundGaussianNetwork(
 
     def _fisher_scoring(self, *, has_prior: bool) -> FisherScoring:
         """Without the prior, the columns are centred whatever units it is stated in."""
-        if has_prior or not self.network.is_literal:
+        if has_prior or not (self.network.is_literal or self.cases is not self.network.cases):
             return FisherScoring(self.network, has_prior)
         return FisherScoring(self._without_prior, has_prior)
 
     @cached_property
     def _without_prior(self) -> ScaledNetwork:
-        return ScaledNetwork(self.network.cases, None)
+        return ScaledNetwork(self.cases, None)
+
+    def _for_scoring(self, scoring: FisherScoring, flat: Floats) -> Floats:
+        """Return the matrices of these flat parameters, with the centring of the optimiser."""
+        matrices = self.network.restored(flat[: len(self.structure.fixed)])
+        return scoring.network.restored(matrices, -1)
+
+    def _log_likelihood(self, maximum: GaussianMaximum) -> float:
+        return maximum.network.likelihood.evaluate(maximum.flat)[0]
 
     def _maximum_of(self, estimate: Estimate) -> GaussianMaximum:
         return GaussianMaximum(self._fisher_scoring(has_prior=False), estimate.optimum)

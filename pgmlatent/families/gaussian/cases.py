@@ -2,22 +2,35 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Flags, Floats, Integers
-from pgmlatent.core.errors import DataError, listed, warn
+from pgmlatent.core.errors import DataError, held_warnings, listed, warn
 from pgmlatent.data.checks import check_cells
 from pgmlatent.data.columns import Columns, require_whole_covariate
 from pgmlatent.data.measurements import LARGEST, as_number, grouped, numbers
 from pgmlatent.data.states import MISSING, DiscreteColumn, States
+from pgmlatent.families.gaussian.covariates import (
+    declared_levels,
+    dummies_of,
+    dummy_values,
+    levels_in,
+)
 from pgmlatent.families.gaussian.likelihood import Patterns
 from pgmlatent.families.gaussian.structure import PathModel
 
 MAX_ORDINAL_STATES = 50
-_FOR_TEXT = "Code categories as columns of 0 and 1, or mark ordered ones [ordinal]."
+_FOR_BLANK_COVARIATES = (
+    "Pass fixed_x=False to GaussianNetwork, which makes the covariates jointly normal."
+)
+_FOR_TEXT = (
+    "Code categories as columns of 0 and 1, or mark ordered ones [ordinal]. A covariate has "
+    'dummies if all its cells are text, or if it has states, as in [covariate, states="0|1|2+"].'
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +38,8 @@ class GaussianCases:
     """A table encoded for a Gaussian network.
 
     `values` (rows, m) has NaN for latent nodes and blanks. An ordinal cell has the position of its
-    state.
+    state. `groups` has the position of each row's group. Unless it `has_rows`, the rows only stand
+    in for sample moments.
     """
 
     structure: PathModel
@@ -33,6 +47,8 @@ class GaussianCases:
     weights: Floats
     index: pd.Index
     states: Mapping[str, States]
+    groups: Integers
+    has_rows: bool = True
 
     @property
     def n_rows(self) -> float:
@@ -45,15 +61,28 @@ class GaussianCases:
         return np.isnan(self.values[:, self.structure.n_latent : self.structure.p])
 
     def select(self, rows: Flags | Integers) -> "GaussianCases":
-        return replace(
-            self, values=self.values[rows], weights=self.weights[rows], index=self.index[rows]
-        )
+        parts = {
+            name: getattr(self, name)[rows] for name in ("values", "weights", "index", "groups")
+        }
+        return replace(self, **parts)
+
+    @cached_property
+    def by_group(self) -> list["GaussianCases"]:
+        if self.structure.n_groups == 1:
+            return [self]
+        return [self.select(self.groups == group) for group in range(self.structure.n_groups)]
 
     def informative(self) -> "GaussianCases":
         """Drop the rows that have no scored value, as they say nothing about the parameters."""
         is_empty = self.is_blank.all(axis=1)
         if is_empty.all():
             raise DataError("The table has no row with a value in any of the model's columns.")
+        grouping = self.structure.grouping
+        if empty := [n for g, n in enumerate(grouping.groups) if is_empty[self.groups == g].all()]:
+            raise DataError(
+                f"The group {listed(empty)} has no row with a value in any of the model's columns. "
+                "Drop its rows, and leave it out of any groups=."
+            )
         return self.select(~is_empty) if is_empty.any() else self
 
     def moments(self) -> tuple[Floats, Floats]:
@@ -110,20 +139,26 @@ def encode(
 ) -> GaussianCases:
     """Encode the graph's columns. States come from `known`, else the graph, else the data."""
     columns, states = Columns(data), dict(known or {})
-    counts = columns.weights(weights, structure.columns[structure.n_latent :])
+    written, levels, grouping = structure.written, structure.levels, structure.grouping
+    read = [node for node in written.nodes if node not in written.latent]
+    counts = columns.weights(weights, [*read, *filter(None, [grouping.column])])
     counted = counts > 0
-    index = columns.data.index if counted.all() else columns.data.index[counted]
-    nodes = [node for node in structure.columns[structure.n_latent :] if node not in ignore]
+    if not counted.all():
+        columns = Columns(columns.data[counted])
+    index, nodes = columns.data.index, [node for node in read if node not in ignore]
     declared = {node: structure.graph.attributes[node].get("states") for node in structure.ordinal}
     named = [node for node in declared if isinstance(declared[node], tuple)]
-    check_cells(columns, nodes, {*named, *states}, counted)
+    check_cells(columns, nodes, {*named, *states, *declared_levels(written)})
     unordered = []
     values = np.full((len(index), structure.m), np.nan)
     values[:, -1] = 1
     for node in nodes:
         cells = columns.get(node, "If the node is hidden, mark it [latent].")
-        cells = cells if counted.all() else cells[counted]
-        if node in structure.ordinal:
+        if node in levels:
+            codes = DiscreteColumn(node, cells).codes(levels[node])
+            places = structure.positions(dummies_of(node, levels))
+            values[:, places] = dummy_values(codes, len(levels[node]))
+        elif node in structure.ordinal:
             column = DiscreteColumn(node, cells)
             if node not in states:
                 states[node] = _ordered(column, declared[node])
@@ -140,9 +175,20 @@ def encode(
             f"states are taken as listed: {listed(orders)}. Name them in order, as in "
             '[states="low|mid|high"], or make the Categorical with ordered=True.'
         )
-    for node in structure.graph.covariates:
-        require_whole_covariate(node, np.isnan(values[:, structure.index[node]]), index)
-    return GaussianCases(structure, values, counts[counted], index, states)
+    for node in written.covariates if structure.fixed_x else ():
+        is_blank = np.isnan(values[:, structure.index[dummies_of(node, levels)[0]]])
+        require_whole_covariate(node, is_blank, index, _FOR_BLANK_COVARIATES)
+    return GaussianCases(structure, values, counts[counted], index, states, grouping.codes(columns))
+
+
+def with_categories_of(structure: PathModel, data: pd.DataFrame, weights: str | None) -> PathModel:
+    """Return the model with the groups, and the states of text covariates, that the table has."""
+    table = Columns(data)
+    if weights is not None:
+        with held_warnings():  # Encoding the table gives them again.
+            table = Columns(table.data[table.weights(weights, ()) > 0])
+    levels = levels_in(structure.written, table, structure.levels)
+    return structure.with_categories(structure.grouping.found_in(table), levels)
 
 
 def number(node: str, value: object) -> float:

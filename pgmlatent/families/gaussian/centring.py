@@ -34,14 +34,14 @@ class Centring:
                 continue
             if j < structure.n_latent:
                 follows_parents[j] = not has_edge[j, -1]
-            elif j >= structure.p or has_free_intercept[j]:
+            elif j >= structure.p or structure.has_own_intercept[j]:
                 centres[j] = means[j]
         return cls(centres, follows_parents)
 
     def restored(self, structure: PathModel, flat: Floats, direction: int = 1) -> Floats:
         """Return flat parameters for the uncentred columns, or with -1 for the centred ones."""
         flat = flat.copy()
-        coefficients = structure.split(flat)[0]
+        coefficients = structure.matrices(flat)[0]
         coefficients[..., -1] += direction * self.shifts(coefficients)
         return flat
 

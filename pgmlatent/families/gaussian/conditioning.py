@@ -6,7 +6,7 @@ Keane). Particles follow a randomly shifted Kronecker sequence, as in Genz (1992
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count, islice, pairwise
 from typing import NamedTuple
 
@@ -16,8 +16,12 @@ from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.errors import DataError, listed
 from pgmlatent.core.parallel import checkpoint
 from pgmlatent.data.measurements import grouped
+from pgmlatent.families.gaussian.cases import GaussianCases
 from pgmlatent.families.gaussian.intervals import TruncatedNormals, with_ends
 from pgmlatent.families.gaussian.parameters import GaussianParameters
+
+PARTICLES = 128
+"""The particles that integrate out the ordinal cells in a prediction."""
 
 _VALUES_AT_ONCE = 500_000
 _NO_NODES = np.zeros(0, dtype=np.int64)
@@ -54,6 +58,11 @@ class ConditionalMixture(NamedTuple):
         return np.einsum("drp,drpw->drw", self.shares, self.means)
 
 
+def fixed_generator() -> np.random.Generator:
+    """Return a seeded generator, so that a method without a seed always gives the same answer."""
+    return np.random.default_rng(0)
+
+
 def log_likelihoods(
     parameters: GaussianParameters,
     values: Floats,
@@ -66,6 +75,22 @@ def log_likelihoods(
     for part in condition(parameters, distinct, _NO_NODES, particles, rng):
         result[:, part.rows] = part.log_likelihood
     return result[:, copies]
+
+
+def grouped_log_likelihoods(
+    by_group: Sequence[GaussianParameters],
+    cases: GaussianCases,
+    particles: int,
+    rng: np.random.Generator | None = None,
+) -> Floats:
+    """Return `log_likelihoods` of the cases, each under the parameters of its group."""
+    if len(by_group) == 1:
+        return log_likelihoods(by_group[0], cases.values, particles, rng)
+    result = np.empty((len(by_group[0]), len(cases.values)))
+    for group, parameters in enumerate(by_group):
+        rows = cases.groups == group
+        result[:, rows] = log_likelihoods(parameters, cases.values[rows], particles, rng)
+    return result
 
 
 def distinct_rows(values: Floats) -> tuple[Floats, Integers]:

@@ -20,7 +20,8 @@ from pgmlatent.core.compiled import (
 )
 from pgmlatent.families.gaussian import likelihood
 from pgmlatent.families.gaussian.likelihood import Patterns
-from pgmlatent.families.gaussian.prior import NetworkPrior
+from pgmlatent.families.gaussian.network_prior import NetworkPrior
+from pgmlatent.families.gaussian.structure import FIXED
 from pgmlatent.priors import giw_rows
 
 _NORMAL = -1.0
@@ -29,23 +30,26 @@ _NORMAL = -1.0
 class CoefficientRegression(NamedTuple):
     """The regression whose unknowns are the free coefficients.
 
-    Free coefficient `sources[e]` lies at G[rows[e], columns[e]], and has a prior standard deviation
-    in `deviations`. `fixed` is A = [I, 0] - G without the free coefficients.
+    In one group, free coefficient `sources[e]` lies at G[rows[e], columns[e]]. `fixed` is
+    A = [I, 0] - G without the free coefficients. The prior's precision matrix, and its product with
+    the mean, are divided evenly among the groups.
     """
 
     rows: Integers
     columns: Integers
     sources: Integers
-    deviations: Floats
+    prior_precision: Floats
+    prior_term: Floats
     fixed: Floats
 
     @classmethod
-    def of(cls, prior: NetworkPrior) -> "CoefficientRegression":
+    def of(cls, prior: NetworkPrior, group: int = 0) -> "CoefficientRegression":
         structure = prior.structure
-        places, sources = prior.transform.entries.T.copy()
-        fixed = structure.residuals(structure.fixed)
-        rows, columns = np.divmod(places, structure.m)
-        return cls(rows, columns, sources, prior.deviations, fixed)
+        sources = structure.matrices(structure.source)[0][group]
+        rows, columns = np.array(np.nonzero(sources != FIXED))
+        precision, term = (part / structure.n_groups for part in prior.normal)
+        fixed = structure.residuals(structure.by_group(structure.fixed)[group])
+        return cls(rows.copy(), columns.copy(), sources[rows, columns], precision, term, fixed)
 
 
 @kernel
@@ -56,12 +60,12 @@ def coefficient_conditional(
 
     `precision` is W (p, p) and `scatter` is C (m, m).
 
-    P[a, a2] = W[i, i2] C[j, j2] plus the prior's, and b[a] = (W A0 C)[i, j], for a at G[i, j].
+    P[a, a2] = W[i, i2] C[j, j2] plus the prior's, and b[a] = (W A0 C)[i, j] plus the prior's,
+    for a at G[i, j].
     """
-    size, products = len(regression.deviations), precision @ regression.fixed @ scatter
-    posterior_precision, linear_term = np.zeros((size, size)), np.zeros(size)
-    for a in range(size):
-        posterior_precision[a, a] = 1 / regression.deviations[a] ** 2
+    products = precision @ regression.fixed @ scatter
+    posterior_precision = regression.prior_precision.copy()
+    linear_term = regression.prior_term.copy()
     for e in range(len(regression.sources)):
         i, j, a = regression.rows[e], regression.columns[e], regression.sources[e]
         linear_term[a] += products[i, j]

@@ -54,10 +54,21 @@ class FisherScoring:
 
     network: ScaledNetwork
     has_prior: bool
+    title = "Fisher scoring"
+    first_ridge = 1e-3
 
     @property
     def seconds(self) -> float:
         return self.network.likelihood.seconds
+
+    @property
+    def needs_observed_information(self) -> bool:
+        """Whether the expected information is wrong for standard errors, as it is with blanks."""
+        return self.network.has_blanks
+
+    @property
+    def units(self) -> Floats:
+        return self.information.units
 
     @cached_property
     def information(self) -> FisherInformation:
@@ -77,10 +88,9 @@ class FisherScoring:
         needs_one_run = is_simple or init is not None or len(structure.free) > _MOST_RESTARTED
         flats = starts.several(search.restarts or (1 if needs_one_run else _RESTARTS), seed)
         if init is not None:
-            is_valid = is_definite(structure.split(init)[1][self._block])
+            is_valid = is_definite(structure.padded(structure.matrices(init)[1]))
             flats[0] = init if is_valid else starts.valid(init)
-        points = [structure.averaged(flat) / self.information.units for flat in flats]
-        optimum = search.run(self, points, "Fisher scoring")
+        optimum = search.run(self, [self.point(flat) for flat in flats], self.title)
         if not self.at(optimum.best.point).least_variance > SINGULAR:
             raise DataError(
                 "The likelihood has no maximum: the model can fit some combination of the columns "
@@ -91,7 +101,27 @@ class FisherScoring:
 
     def flat(self, point: Floats) -> Floats:
         """Return the flat parameters at a point."""
-        return self.network.structure.spread(point * self.information.units)
+        units = self.information.units
+        return self.network.structure.spread(point[..., : len(units)] * units)
+
+    def point(self, flat: Floats) -> Floats:
+        """Return the point of these flat parameters."""
+        return self.network.structure.averaged(flat) / self.information.units
+
+    def objective(self, point: Floats, flat: Floats) -> tuple[float, Floats]:
+        """Return the log-likelihood, with any log prior, and its gradient in the point."""
+        gradient = np.empty(len(flat))
+        value = self.network.likelihood(flat, gradient)
+        if self.has_prior:
+            log_prior, of_prior = self.network.prior.log_density(flat)
+            value, gradient = value + log_prior, gradient + of_prior
+        return value, self.network.structure.summed(gradient) * self.information.units
+
+    def gradient(self, point: Floats) -> Floats:
+        return self.objective(point, self.flat(point))[1]
+
+    def expected_information(self, point: Floats) -> Floats:
+        return self.information.expected(self.flat(point))
 
     def maximise(self, start: Floats, *, max_iter: int, tol: float) -> OptimiserRun:
         """Iterate until a step can gain less than `tol`. The history has the best value so far."""
@@ -100,7 +130,7 @@ class FisherScoring:
         barrier_weight = curvature_weight = min(0.1, n / 100)
         secant_pairs: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
         history: list[float] = []
-        ridge = 1e-3
+        ridge = self.first_ridge
         converged = False
         while len(history) < max_iter and current.least_variance > SINGULAR:
             checkpoint()
@@ -143,39 +173,20 @@ class FisherScoring:
     def at(self, point: Floats) -> _Iterate:
         """Evaluate the objective and the barrier at a point."""
         network, structure = self.network, self.network.structure
-        flat, units = self.flat(point), self.information.units
-        flat_gradient, flat_barrier_gradient = np.zeros((2, len(flat)))
-        value = network.likelihood(flat, flat_gradient)
-        covariance = structure.split(flat)[1]
-        precision = np.zeros((structure.p, structure.p))
-        precision[self._block] = np.linalg.inv(covariance[self._block])
+        flat = self.flat(point)
+        value, gradient = self.objective(point, flat)
+        covariance = structure.matrices(flat)[1]
+        padded = structure.padded(covariance)
+        precision = np.linalg.inv(padded) * structure.has_error[..., None]
         # The trace keeps the barrier from driving an unidentified variance to infinity.
-        inverse_variances = network.sizes[: structure.p] ** -2.0
-        barrier = (
-            np.linalg.slogdet(covariance[self._block])[1] - np.diag(covariance) @ inverse_variances
-        )
-        structure.split(flat_barrier_gradient)[1][:] = precision - np.diag(inverse_variances)
-        if self.has_prior:
-            value += self._log_prior(flat, precision, flat_gradient)
-        gradient = structure.summed(flat_gradient) * units
-        barrier_gradient = structure.summed(flat_barrier_gradient) * units
+        inverse_variances = np.diag(network.sizes[: structure.p] ** -2.0)
+        barrier = np.linalg.slogdet(padded)[1].sum() - (covariance * inverse_variances).sum()
+        slopes = structure.summed(structure.joined(0.0, precision - inverse_variances))
+        barrier_gradient = np.zeros(len(point))
+        barrier_gradient[: len(slopes)] = slopes * self.information.units
         least_variance = self._least_variance(flat)
         return _Iterate(
             point, flat, value, gradient, precision, barrier, barrier_gradient, least_variance
-        )
-
-    def _log_prior(self, flat: Floats, precision: Floats, gradient: Floats) -> float:
-        """Return the log prior without its constant, and add its gradient to `gradient`."""
-        structure, prior = self.network.structure, self.network.prior
-        places = structure.free_places[: structure.n_coefficients]
-        distribution = prior.distribution
-        gradient[places] -= flat[places] / prior.deviations**2
-        inverse = precision[prior.error_cells]
-        error_gradient = inverse @ distribution.scale @ inverse / 2 - distribution.powers * inverse
-        structure.split(gradient)[1][prior.error_cells] += error_gradient
-        squares = ((flat[places] / prior.deviations) ** 2).sum()
-        return float(
-            distribution.log_density(structure.split(flat)[1][prior.error_cells]) - squares / 2
         )
 
     def _curvature(
@@ -186,13 +197,15 @@ class FisherScoring:
         secant_pairs: deque[tuple[Floats, Floats]],
     ) -> Floats:
         """Return the expected information with the BFGS corrections, the ridge and the barrier."""
-        matrix = self.information.expected(current.flat)
+        matrix = self.expected_information(current.point)
         of_errors = self.information.of_errors(current.precision)
+        of_errors = np.pad(of_errors, (0, len(matrix) - len(of_errors)))
         diagonal = np.diag_indices(len(matrix))
         if self.has_prior:
             prior, n = self.network.prior, self.network.structure.n_coefficients
             matrix += prior.distribution.powers.min(initial=1) * of_errors
-            matrix[:n, :n] += np.diag((self.information.units[:n] / prior.deviations) ** 2)
+            root = prior.differences * self.information.units[:n] / prior.deviations[:, None]
+            matrix[:n, :n] += root.T @ root
         damping = ridge * (matrix[diagonal] + 1)
         for step, change in secant_pairs:
             image = matrix @ step
@@ -204,18 +217,14 @@ class FisherScoring:
 
     def _is_feasible(self, current: _Iterate, step: Floats) -> bool:
         """Return whether a step 0.1% longer keeps the error covariance positive definite."""
-        ahead = self.network.structure.split(self.flat(current.point + 1.001 * step))[1]
-        return not abs(step).max(initial=0) > 1e-300 or is_definite(ahead[self._block])
+        structure = self.network.structure
+        ahead = structure.matrices(self.flat(current.point + 1.001 * step))[1]
+        return not abs(step).max(initial=0) > 1e-300 or is_definite(structure.padded(ahead))
 
     def _least_variance(self, flat: Floats) -> float:
         """Return the least variance of any combination of the standardised manifest nodes."""
         structure, hidden = self.network.structure, self.network.structure.n_latent
-        standard = structure.reduced(flat)[1] / structure.split(self.network.units)[1]
+        covariance = structure.reduced(structure.by_group(flat))[1]
+        standard = covariance / structure.matrices(self.network.units)[1]
         is_finite = np.isfinite(standard).all()
-        return np.linalg.eigvalsh(standard[hidden:, hidden:])[0] if is_finite else math.nan
-
-    @cached_property
-    def _block(self) -> tuple[np.ndarray, ...]:
-        """The index of the block of V whose nodes have an error."""
-        has_error = self.network.structure.has_error
-        return np.ix_(has_error, has_error)
+        return np.linalg.eigvalsh(standard[:, hidden:, hidden:]).min() if is_finite else math.nan

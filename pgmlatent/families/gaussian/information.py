@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,41 +41,67 @@ class FisherInformation:
         """Return the expected information, as if no cell were blank."""
         network, structure = self.network, self.network.structure
         p, m, hidden = structure.p, structure.m, structure.n_latent
-        rows, columns, is_coefficient, _ = self._entries
-        effects, covariance = structure.reduced(flat)
-        vectors = np.hstack([effects[:, :p], covariance, np.zeros((p, m - p))])[hidden:]
-        gram = vectors.T @ np.linalg.solve(covariance[hidden:, hidden:], vectors)
-        total = network.cases.n_rows * self._traces(gram, columns + p * is_coefficient)
-        means = np.vstack([effects[:, p:], np.eye(m - p)])[columns] * is_coefficient[:, None]
-        total += gram[np.ix_(rows, rows)] * (means @ network.covariate_scatter @ means.T)
-        return self._summed(total)
+        reduced = zip(*structure.reduced(structure.by_group(flat)), strict=True)
+        parts = []
+        for group, (effects, covariance) in enumerate(reduced):
+            entries = self._entries[group]
+            rows, columns, is_coefficient = entries.rows, entries.columns, entries.is_coefficient
+            vectors = np.hstack([effects[:, :p], covariance, np.zeros((p, m - p))])[hidden:]
+            gram = vectors.T @ np.linalg.solve(covariance[hidden:, hidden:], vectors)
+            part = network.group_sizes[group] * entries.traces(gram, columns + p * is_coefficient)
+            means = np.vstack([effects[:, p:], np.eye(m - p)])[columns] * is_coefficient[:, None]
+            part += gram[np.ix_(rows, rows)] * (means @ network.covariate_scatter[group] @ means.T)
+            parts.append(part)
+        return self._summed(parts)
 
-    def of_errors(self, precision: Floats) -> Floats:
-        """Return tr(W dV W dV), which is the curvature of -log |V|."""
-        _, columns, is_coefficient, _ = self._entries
-        padded = np.pad(precision, (0, 1))
-        return 2 * self._summed(self._traces(padded, np.where(is_coefficient, -1, columns)))
+    def of_errors(self, precisions: Floats) -> Floats:
+        """Return the sum over the groups of tr(W dV W dV), which is the curvature of -log |V|."""
+        parts = [
+            entries.traces(
+                np.pad(precision, (0, 1)), np.where(entries.is_coefficient, -1, entries.columns)
+            )
+            for entries, precision in zip(self._entries, precisions, strict=True)
+        ]
+        return 2 * self._summed(parts)
 
-    def _traces(self, gram: Floats, v: Integers) -> Floats:
-        """Return tr(W dS W dS) / 2 for each pair of entries, from the Gram matrix under W."""
-        u, _, is_coefficient, _ = self._entries
-        halves = np.where((u == v) & ~is_coefficient, 0.5, 1)
-        crossed = gram[u][:, v]
-        return np.outer(halves, halves) * (gram[u][:, u] * gram[v][:, v] + crossed * crossed.T)
-
-    def _summed(self, matrix: Floats) -> Floats:
+    def _summed(self, parts: list[Floats]) -> Floats:
         """Sum over the entries that share a parameter, and scale by the parameters' units."""
-        firsts = self._entries[3]
-        if len(matrix) > len(firsts):
-            matrix = np.add.reduceat(np.add.reduceat(matrix, firsts), firsts, axis=1)
-        return matrix * np.outer(self.units, self.units)
+        total = np.zeros((len(self.units), len(self.units)))
+        for entries, part in zip(self._entries, parts, strict=True):
+            firsts, parameters = entries.firsts, entries.parameters
+            if len(part) > len(firsts):
+                part = np.add.reduceat(np.add.reduceat(part, firsts), firsts, axis=1)
+            total[... if len(part) == len(total) else np.ix_(parameters, parameters)] += part
+        return total * np.outer(self.units, self.units)
 
     @cached_property
-    def _entries(self) -> tuple[Integers, Integers, Flags, Integers]:
-        """The free entries' rows, columns and kinds, and where each parameter's entries start."""
-        free = self.network.structure.free
+    def _entries(self) -> list["_FreeEntries"]:
+        structure = self.network.structure
         cells = [
-            (entry.row, entry.column, entry.is_coefficient) for shared in free for entry in shared
+            (entry.group, a, entry.row, entry.column, entry.is_coefficient)
+            for a, shared in enumerate(structure.free)
+            for entry in shared
         ]
-        rows, columns, kinds = np.array(cells, dtype=np.int64).reshape(-1, 3).T
-        return rows, columns, kinds == 1, np.cumsum([0, *map(len, free)])[:-1]
+        table, by_group = np.array(cells, dtype=np.int64).reshape(-1, 5), []
+        for group in range(structure.n_groups):
+            sources, rows, columns, kinds = table[table[:, 0] == group, 1:].T
+            parameters, firsts = np.unique(sources, return_index=True)
+            by_group.append(_FreeEntries(rows, columns, kinds == 1, parameters, firsts))
+        return by_group
+
+
+class _FreeEntries(NamedTuple):
+    """One group's free entries. Those of `parameters[a]` start at `firsts[a]`."""
+
+    rows: Integers
+    columns: Integers
+    is_coefficient: Flags
+    parameters: Integers
+    firsts: Integers
+
+    def traces(self, gram: Floats, v: Integers) -> Floats:
+        """Return tr(W dS W dS) / 2 for each pair of entries, from the Gram matrix under W."""
+        u = self.rows
+        halves = np.where((u == v) & ~self.is_coefficient, 0.5, 1)
+        crossed = gram[u][:, v]
+        return np.outer(halves, halves) * (gram[u][:, u] * gram[v][:, v] + crossed * crossed.T)

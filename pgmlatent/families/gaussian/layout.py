@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from pgmlatent.data.states import States, find_states
 from pgmlatent.families.gaussian.centring import Centring
 from pgmlatent.families.gaussian.parameters import GaussianParameters
 from pgmlatent.families.gaussian.structure import FIXED, PathModel
+from pgmlatent.families.gaussian.thresholds import Thresholds
 from pgmlatent.inference.traces import posterior_of
 from pgmlatent.model.protocols import ParameterLayout
 from pgmlatent.model.traces import read_draws, read_labels
@@ -24,8 +24,11 @@ DIMS = {
     "coefficients": ("child", "parent"),
     "intercepts": ("node",),
     "error_covariance": ("node", "other_node"),
+    "thresholds": ("threshold",),
 }
+_MATRICES = ("coefficients", "intercepts", "error_covariance")
 _THRESHOLD_LABELS = ("threshold_node", "state_below", "state_above")
+_TAKEN = (*DIMS, *(dim for dims in DIMS.values() for dim in dims))
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +36,8 @@ class GaussianLayout(ParameterLayout):
     """The layout of a Gaussian network: the path model's matrices, then gaps between thresholds.
 
     `states` are those of the ordinal nodes, each of whose first threshold is zero. With a
-    `centring`, the intercepts are those of the centred columns.
+    `centring`, the intercepts are those of the centred columns. A defined parameter is a variable
+    of its own, and also follows the free ones in "parameters".
     """
 
     structure: PathModel
@@ -41,19 +45,28 @@ class GaussianLayout(ParameterLayout):
     states: Mapping[str, States] = field(default_factory=dict)
 
     @cached_property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(self.structure, self.states)
+
+    @cached_property
     def dims(self) -> dict[str, tuple[str, ...]]:
-        return DIMS | {"thresholds": ("threshold",)} if self.states else dict(DIMS)
+        lead = ("group",) if self.structure.grouping.column else ()
+        names = (*_MATRICES, "thresholds") if self.states else _MATRICES
+        dims = {"parameters": DIMS["parameters"]} | {name: (*lead, *DIMS[name]) for name in names}
+        return dims | dict.fromkeys(self._defined_names.values(), ())
 
     @cached_property
     def coords(self) -> dict[str, Any]:
         structure = self.structure
         coords: dict[str, Any] = {
-            "parameter": [shared[0].name for shared in structure.free],
+            "parameter": [*(shared[0].name for shared in structure.free), *structure.definitions],
             "parent": list(structure.graph.nodes),
             **{dim: list(structure.as_written) for dim in ("child", "node", "other_node")},
+            **{self.column_names[node]: list(states) for node, states in structure.levels.items()},
         }
-        if self.states:
-            cuts = [(node, *pair) for node, s in self.states.items() for pair in pairwise(s)]
+        if structure.grouping.column:
+            coords["group"] = list(structure.grouping.groups)
+        if cuts := self.thresholds.cuts:
             coords["threshold"] = ["{}: {}|{}".format(*cut) for cut in cuts]
             for name, labels in zip(_THRESHOLD_LABELS, zip(*cuts, strict=True), strict=True):
                 coords[name] = ("threshold", list(labels))
@@ -65,30 +78,40 @@ class GaussianLayout(ParameterLayout):
 
     @cached_property
     def places(self) -> dict[str, Integers]:
-        """The positions of each variable's values in the flat parameters."""
+        """The positions in the flat parameters of the values of each variable with matrices."""
         structure = self.structure
-        coefficients, covariance = structure.split(np.arange(len(structure.fixed)))
+        coefficients, covariance = structure.matrices(np.arange(len(structure.fixed)))
         rows = structure.positions(structure.as_written)
-        return {
-            "parameters": structure.free_places,
-            "coefficients": coefficients[rows][:, structure.positions(structure.graph.nodes)],
-            "intercepts": coefficients[rows, -1],
-            "error_covariance": covariance[rows][:, rows],
+        places = {
+            "coefficients": coefficients[:, rows][..., structure.positions(structure.graph.nodes)],
+            "intercepts": coefficients[:, rows, -1],
+            "error_covariance": covariance[:, rows][..., rows],
         }
+        return {name: found[self._groups] for name, found in places.items()}
 
     def variables(self, flat: Any, xp: Any = np) -> dict[str, Any]:
-        matrices = self.uncentred(flat, xp)
-        variables = {name: matrices[..., places] for name, places in self.places.items()}
+        structure, matrices = self.structure, self.uncentred(flat, xp)
+        labelled = {
+            n: matrices[..., structure.entry_places[e]] for n, e in structure.labelled.items()
+        }
+        zeros = xp.zeros_like(matrices[..., 0])  # These give a constant the shape of the draws.
+        defined = {name: value + zeros for name, value in structure.defined(labelled, xp).items()}
+        parameters = matrices[..., structure.free_places]
+        if defined:
+            parameters = xp.concatenate([parameters, xp.stack(list(defined.values()), -1)], -1)
+        variables = {"parameters": parameters}
+        variables |= {name: matrices[..., places] for name, places in self.places.items()}
         if self.states:
-            variables["thresholds"] = np.concatenate(list(self._thresholds(flat).values()), -1)
-        return variables
+            thresholds = self.thresholds.values(flat[..., len(structure.fixed) :])
+            variables["thresholds"] = thresholds[..., self._groups, :]
+        return variables | {self._defined_names[name]: value for name, value in defined.items()}
 
     def flatten(self, variables: Mapping[str, Floats]) -> Floats:
         """Return flat parameters from a trace's variables. A node set by `do` keeps its value."""
         structure = self.structure
         flat = np.zeros((len(variables["intercepts"]), len(structure.fixed)))
-        for name in ("coefficients", "intercepts", "error_covariance"):
-            flat[:, self.places[name]] = variables[name]
+        for name, places in self.places.items():
+            flat[:, places] = variables[name]
         _require_same_edges(structure, flat)
         is_fixed = structure.source == FIXED
         flat[:, is_fixed] = structure.fixed[is_fixed]
@@ -96,26 +119,34 @@ class GaussianLayout(ParameterLayout):
             flat = self.centring.restored(structure, flat, -1)
         if not self.states:
             return flat
-        ends = np.cumsum([len(states) - 1 for states in self.states.values()])
-        return np.hstack([flat, *map(np.diff, np.split(variables["thresholds"], ends[:-1], 1))])
+        thresholds = variables["thresholds"].reshape(len(flat), structure.n_groups, -1)
+        return np.hstack([flat, self.thresholds.gaps(thresholds)])
 
     def converted(self, flat: Floats, target: "GaussianLayout") -> Floats:
         """Return the parameters in the layout `target`, which must have the same nodes.
 
-        An edge that is new starts at zero.
+        An edge that is new starts at zero, and a group that is new as the first group.
         """
         old, new = self.structure, target.structure
         if absent := [node for node in new.columns if node not in old.index]:
             raise SpecError(f"init has no node {listed(absent)}.")
+        known = old.grouping.suffixes
+        groups = [known.index(name) if name in known else 0 for name in new.grouping.suffixes]
         columns = np.append(old.positions(new.columns), -1)
         padding = (0, old.m - old.p)
-        coefficients, covariance = old.split(self.uncentred(flat))
-        coefficients = np.pad(coefficients, [padding, (0, 0)])
-        covariance = np.pad(covariance, padding)
+        coefficients, covariance = old.matrices(self.uncentred(flat))
+        coefficients = np.pad(coefficients[groups], [(0, 0), padding, (0, 0)])
+        covariance = np.pad(covariance[groups], [(0, 0), padding, padding])
         rows = columns[: new.p]
-        joined = new.joined(coefficients[rows][:, columns], covariance[rows][:, rows])
+        joined = new.joined(coefficients[:, rows][..., columns], covariance[:, rows][..., rows])
         result = new.spread(new.averaged(joined))
-        return result if target.centring is None else target.centring.restored(new, result, -1)
+        if target.centring is not None:
+            result = target.centring.restored(new, result, -1)
+        gaps = np.ones(target.thresholds.n_gaps)
+        for node, places in target.thresholds.places.items():
+            if self.states.get(node) == target.states[node]:
+                gaps[places] = flat[len(old.fixed) :][self.thresholds.places[node][groups]]
+        return np.append(result, gaps)
 
     def uncentred(self, flat: Any, xp: Any = np) -> Any:
         """Return the path model's matrices, with the intercepts of the uncentred columns."""
@@ -123,38 +154,53 @@ class GaussianLayout(ParameterLayout):
         matrices = flat[..., :size] if self.states else flat
         if self.centring is None:
             return matrices
-        places, sources = self.structure.split(np.arange(size))[0], np.arange(size)
-        intercepts = matrices[..., places[:, -1]] + self.centring.shifts(matrices[..., places])
-        sources[places[:, -1]] = size + np.arange(len(places))
-        return xp.concatenate([matrices, intercepts], axis=-1)[..., sources]
+        sources, parts = np.arange(size), [matrices]
+        for places in self.structure.matrices(np.arange(size))[0]:
+            sources[places[:, -1]] = size + (len(parts) - 1) * len(places) + np.arange(len(places))
+            parts.append(matrices[..., places[:, -1]] + self.centring.shifts(matrices[..., places]))
+        return xp.concatenate(parts, axis=-1)[..., sources]
 
-    def parameters(self, draws: Floats) -> GaussianParameters:
-        """Return draws (n, entries) as the `GaussianParameters` that predictions take."""
-        thresholds = self._thresholds(draws)
-        return GaussianParameters(self.structure, self.uncentred(draws), thresholds, self.states)
+    def parameters(self, draws: Floats) -> list[GaussianParameters]:
+        """Return draws (n, entries) as each group's parameters, which predictions take."""
+        structure = self.structure
+        matrices = structure.by_group(self.uncentred(draws))
+        thresholds = self.thresholds.by_node(draws[:, len(structure.fixed) :])
+        return [
+            GaussianParameters(
+                structure,
+                matrices[:, group],
+                {node: values[:, group] for node, values in thresholds.items()},
+                self.states,
+            )
+            for group in range(structure.n_groups)
+        ]
 
-    def _thresholds(self, flat: Floats) -> dict[str, Floats]:
-        thresholds, first = {}, len(self.structure.fixed)
-        for node, states in self.states.items():
-            gaps = flat[..., first : first + len(states) - 2]
-            thresholds[node] = np.cumulative_sum(gaps, axis=-1, include_initial=True)
-            first += len(states) - 2
-        return thresholds
+    @property
+    def _groups(self) -> Any:
+        """The index that drops the axis of the groups, if the model has none."""
+        return slice(None) if self.structure.grouping.column else 0
+
+    @cached_property
+    def _defined_names(self) -> dict[str, str]:
+        taken = [*_TAKEN, *_THRESHOLD_LABELS, "group", "free_coefficients", "free_errors"]
+        levels = [self.column_names[node] for node in self.structure.levels]
+        return escaped(self.structure.definitions, [*taken, *levels])
 
 
 def column_names(structure: PathModel) -> dict[str, str]:
-    """Return the name of each node in a trace, distinct from its variables and dimensions."""
-    taken = [*DIMS, *(dim for dims in DIMS.values() for dim in dims), "thresholds", "threshold"]
-    return escaped(structure.graph.nodes, taken)
+    """Return the name of each column in a trace, distinct from its variables and dimensions."""
+    names, group = [*structure.graph.nodes, *structure.levels], structure.grouping.column
+    return escaped(names, _TAKEN) if group is None else escaped([*names, group], [*_TAKEN, "group"])
 
 
 def parameters_of_trace(
     structure: PathModel, trace: Any
-) -> tuple[GaussianParameters, Mapping[str, Any]]:
-    """Return a trace's parameters, and the labels of its chains and draws."""
+) -> tuple[list[GaussianParameters], Mapping[str, Any]]:
+    """Return each group's parameters in a trace, and the labels of its chains and draws."""
     group = posterior_of(trace)
     if "coefficients" not in getattr(group, "data_vars", ()):
         raise SpecError("posterior has no variable 'coefficients'. Pass this model's trace.")
+    structure = _with_categories(structure, group)
     if set(read_labels(group, "parent")) != set(structure.graph.nodes):
         raise SpecError("The posterior's nodes are not this model's. Pass this model's trace.")
     layout = GaussianLayout(structure, None, _ordinal_states(structure, group))
@@ -163,6 +209,20 @@ def parameters_of_trace(
     dataset = group.to_dataset() if hasattr(group, "to_dataset") else group
     draws, steps = read_draws(layout, dataset.reindex(rows))
     return layout.parameters(draws), steps
+
+
+def _with_categories(structure: PathModel, group: Any) -> PathModel:
+    """Read the groups, and the states of text covariates, from the labels of a trace."""
+    grouping, names = structure.grouping, column_names(structure)
+    if not grouping.is_known:
+        grouping = grouping.with_groups(read_labels(group, "group"))
+    parents = read_labels(group, "parent")
+    levels = {
+        node: read_labels(group, names[node])
+        for node in structure.written.covariates
+        if node not in parents and names[node] in group.coords
+    }
+    return structure.with_categories(grouping, {**levels, **structure.levels})
 
 
 def _ordinal_states(structure: PathModel, group: Any) -> dict[str, States]:
@@ -184,7 +244,7 @@ def _ordinal_states(structure: PathModel, group: Any) -> dict[str, States]:
 def _require_same_edges(structure: PathModel, flat: Floats) -> None:
     """Raise `SpecError` unless the draws have this model's fixed values and free entries."""
     is_fixed = structure.source == FIXED
-    is_kept = structure.has_edge[:, :-1].any(axis=1) | structure.has_error
+    is_kept = structure.has_edge[:, :-1].any(axis=1) | structure.has_error.any(axis=0)
     is_checked = is_fixed & structure.joined(
         np.tile(is_kept[:, None], structure.m), np.outer(is_kept, is_kept)
     )

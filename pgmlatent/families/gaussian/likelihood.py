@@ -1,16 +1,19 @@
 """The Gaussian family's one likelihood kernel, with hidden nodes and blanks integrated out.
 
 A case is z = (latent nodes, manifest nodes, covariates, 1). Its first p entries v follow
-v = G z + e, e ~ N(0, V). Parameters are flat: G (p, m) and then V (p, p).
+v = G z + e, e ~ N(0, V). Parameters are flat: G (p, m) and then V (p, p), for each group in turn.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pgmlatent.core.arrays import Flags, Floats, Integers
 from pgmlatent.core.compiled import inner_kernel, kernel
+
+NO_SCALE = -1
 
 
 class Patterns(NamedTuple):
@@ -27,31 +30,108 @@ class Patterns(NamedTuple):
 
 
 class GaussianData(NamedTuple):
-    """The fields of `Patterns`, and the `order` of the p nodes with parents first."""
+    """The fields of all the groups' `Patterns`, and the `order` of the p nodes with parents first.
+
+    Group g has the patterns `groups[g]:groups[g + 1]`.
+    """
 
     rows: Floats
     bounds: Integers
     counts: Floats
     is_blank: Flags
+    groups: Integers
     order: Integers
+
+    @classmethod
+    def of(cls, by_group: Sequence[Patterns], order: Integers) -> "GaussianData":
+        rows, bounds, counts, is_blank = zip(*by_group, strict=True)
+        sizes = np.concatenate([np.diff(ends) for ends in bounds])
+        return cls(
+            np.concatenate(rows),
+            np.append(0, sizes.cumsum()),
+            np.concatenate(counts),
+            np.concatenate(is_blank),
+            np.cumsum([0, *map(len, counts)]),
+            order,
+        )
+
+
+class ExpandedData(NamedTuple):
+    """Cases of which some columns have been divided by an unknown scale.
+
+    `scale_of` (groups, m) has the number of each column's scale, or `NO_SCALE`. Scale t has the
+    density t^shape exp(-rate t) in its logarithm.
+    """
+
+    cases: GaussianData
+    scale_of: Integers
+    shapes: Floats
+    rates: Floats
 
 
 @kernel
 def log_likelihood(data: GaussianData, parameters: Floats, gradient: Floats) -> float:
-    """Return log p(manifest cells | covariates), and fill `gradient` for all of G and V.
+    """Return log p(manifest cells | covariates), and fill `gradient` for all of G and V."""
+    total, size = 0.0, len(parameters) // (len(data.groups) - 1)
+    for group in range(len(data.groups) - 1):
+        first, last = data.groups[group], data.groups[group + 1]
+        patterns = Patterns(
+            data.rows,
+            data.bounds[first : last + 1],
+            data.counts[first:last],
+            data.is_blank[first:last],
+        )
+        start, end = group * size, (group + 1) * size
+        total += _of_one_group(patterns, data.order, parameters[start:end], gradient[start:end])
+    return total
+
+
+@kernel
+def expanded_log_likelihood(data: ExpandedData, parameters: Floats, gradient: Floats) -> float:
+    """Return the log density of the divided cases and the scales, and fill `gradient`.
+
+    The scales t follow the matrices in `parameters`. The divided cases have G[i, j] t[j] / t[i] and
+    V[i, j] / (t[i] t[j]). The result is over the Exp(1) density that the scales' prior block gives.
+    """
+    (n_groups, m), p = data.scale_of.shape, len(data.cases.order)
+    size = n_groups * p * (m + p)
+    scales, in_logs = np.append(parameters[size:], 1.0), np.zeros(len(data.rates) + 1)
+    factors, ends = np.empty(size), np.empty((size, 2), np.int64)
+    for place in range(size):
+        group, own = divmod(place, p * (m + p))
+        i, j = divmod(own, m) if own < p * m else divmod(own - p * m, p)
+        ends[place, 0], ends[place, 1] = data.scale_of[group, i], data.scale_of[group, j]
+        of_column = scales[ends[place, 1]]
+        factors[place] = (of_column if own < p * m else 1 / of_column) / scales[ends[place, 0]]
+    total = log_likelihood(data.cases, parameters[:size] * factors, gradient[:size])
+    for place in range(size):
+        gradient[place] *= factors[place]
+        term = gradient[place] * parameters[place]
+        in_logs[ends[place, 0]] -= term
+        in_logs[ends[place, 1]] += term if place % (p * (m + p)) < p * m else -term
+    for a in range(len(data.rates)):
+        shape, rate = data.shapes[a] - 1, data.rates[a] - 1
+        total += shape * np.log(scales[a]) - rate * scales[a]
+        gradient[size + a] = (in_logs[a] + shape) / scales[a] - rate
+    return total
+
+
+@inner_kernel
+def _of_one_group(data: Patterns, order: Integers, parameters: Floats, gradient: Floats) -> float:
+    """Return one group's log-likelihood, and fill its gradient.
 
     With z = Z (e, covariates, 1) and T the manifest rows of Z, the manifest nodes have covariance
     S = T V T' and residuals A z. If C is the expected scatter and W the inverse of S, the gradient
     in S is (W A C A' W - n W) / 2.
     """
-    p, k, width = len(data.order), data.is_blank.shape[1], data.rows.shape[1]
+    p, k, width = len(order), data.is_blank.shape[1], data.rows.shape[1]
     m = p + width - k
     coefficients = parameters[: p * m].reshape(p, m)
     covariance = parameters[p * m :].reshape(p, p)
     effects = np.zeros((m, m))
     for i in range(m):
         effects[i, i] = 1.0
-    for i in data.order:
+    for i in order:
         for j in range(m):
             if coefficients[i, j] != 0:
                 for column in range(m):
@@ -71,8 +151,7 @@ def log_likelihood(data: GaussianData, parameters: Floats, gradient: Floats) -> 
     weighted = _transposed(_product(_transposed(residuals), precision))
     quadratic_form = _product(_transposed(residuals), weighted)
     scatter = np.zeros((width, width))
-    patterns = Patterns(data.rows, data.bounds, data.counts, data.is_blank)
-    deviance = complete(patterns, quadratic_form, parameters[:0], scatter)
+    deviance = complete(data, quadratic_form, parameters[:0], scatter)
     n = 0.0
     for count in data.counts:
         n += count

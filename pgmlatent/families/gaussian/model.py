@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -9,21 +10,26 @@ import pandas as pd
 
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import SpecError
-from pgmlatent.core.options import RandomSeed, generator, whole_number
+from pgmlatent.core.options import RandomSeed, generator, true_or_false, whole_number
 from pgmlatent.data.columns import as_frame
 from pgmlatent.data.findings import as_findings
+from pgmlatent.data.moments import SampleMoments
 from pgmlatent.families.gaussian import specs
 from pgmlatent.families.gaussian.bound import BoundGaussianNetwork
-from pgmlatent.families.gaussian.cases import encode
+from pgmlatent.families.gaussian.cases import encode, with_categories_of
+from pgmlatent.families.gaussian.from_moments import cases_of_moments
+from pgmlatent.families.gaussian.grouping import Grouping
 from pgmlatent.families.gaussian.layout import GaussianLayout, parameters_of_trace
-from pgmlatent.families.gaussian.ordinal import BoundOrdinalNetwork
+from pgmlatent.families.gaussian.ordinal.bound import BoundOrdinalNetwork
 from pgmlatent.families.gaussian.prediction import GaussianPredictor
 from pgmlatent.families.gaussian.prior import GaussianPrior, scale_matrix
+from pgmlatent.families.gaussian.queries import query
 from pgmlatent.families.gaussian.scaled import ScaledNetwork
 from pgmlatent.families.gaussian.structure import PathModel
 from pgmlatent.families.gaussian.variational import Approximation
 from pgmlatent.graph import Graph
 from pgmlatent.graph.graph import defining_text, in_either_syntax, known_nodes
+from pgmlatent.model.protocols import BoundModel
 from pgmlatent.model.verbs import FittableModel, VariationalModel
 
 if TYPE_CHECKING:
@@ -38,7 +44,8 @@ class GaussianNetwork(
 
     Errors are normal, and correlated only across bidirected edges. A graph that fixes every value
     gives the network its parameters. `fit` is by full-information maximum likelihood, and returns
-    standard errors and the test against the saturated model.
+    standard errors, the test against the saturated model and the indices of fit. With ordinal nodes
+    it is by diagonally weighted least squares. The verbs that learn also take `SampleMoments`.
 
     Parameters
     ----------
@@ -48,6 +55,20 @@ class GaussianNetwork(
         With False, the intercepts that the graph does not name are zero.
     prior : GaussianPrior, optional
         The default is `GaussianPrior.scaled()`.
+    group : str, optional
+        The column that divides the rows into groups, each with parameters of its own.
+    groups : iterable, optional
+        The groups in order, of which the first is the reference. The default is their order of
+        first appearance in the table, as in lavaan.
+    group_equal : str or iterable of str, default ()
+        The kinds of parameter that are equal in all groups: "loadings", "intercepts", "means",
+        "thresholds", "regressions", "residuals", "residual.covariances", "lv.variances" and
+        "lv.covariances". As in lavaan, equal intercepts or thresholds free the latent means of
+        the later groups, and equal thresholds free the error variances of their ordinal nodes.
+    group_partial : str or iterable of str, default ()
+        The parameters that are exempt from `group_equal`, such as "f -> x2" or "x3 ~ 1".
+    fixed_x : bool, default True
+        With False the covariates are modelled as jointly normal, so that they may have blanks.
 
     Examples
     --------
@@ -57,13 +78,26 @@ class GaussianNetwork(
     """
 
     def __init__(
-        self, graph: Graph | str, *, intercepts: bool = True, prior: GaussianPrior | None = None
+        self,
+        graph: Graph | str,
+        *,
+        intercepts: bool = True,
+        prior: GaussianPrior | None = None,
+        group: str | None = None,
+        groups: Iterable[Any] | None = None,
+        group_equal: str | Iterable[str] = (),
+        group_partial: str | Iterable[str] = (),
+        fixed_x: bool = True,
     ) -> None:
         if not isinstance(intercepts, bool | np.bool_):
             raise SpecError("intercepts is True or False. Fix one in the graph: a [intercept=2].")
         if not isinstance(prior, GaussianPrior | None):
             raise SpecError(f"prior must be a pgl.GaussianPrior; got {type(prior).__name__}.")
-        self._structure = PathModel(specs.checked_graph(in_either_syntax(graph)), bool(intercepts))
+        graph = specs.checked_graph(in_either_syntax(graph))
+        grouping = Grouping.of(graph, group, groups, group_equal, group_partial)
+        specs.require_free_thresholds(graph, grouping)
+        fixed_x = true_or_false("fixed_x", fixed_x)
+        self._structure = PathModel(graph, bool(intercepts), grouping, fixed_x=fixed_x)
         self._prior = prior or GaussianPrior.scaled()
         scale_matrix(self._prior.scale, self._structure.as_written)
         fixed = specs.fixed_parameters(self._structure)
@@ -73,7 +107,12 @@ class GaussianNetwork(
     @property
     def graph(self) -> Graph:
         """The structure, with `beta=1` wherever that gives a latent node its scale."""
-        return self._structure.graph
+        return self._structure.written
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """The groups in order. There are none until `groups=` or a fit has given them."""
+        return self._known_structure.grouping.groups
 
     @property
     def prior(self) -> GaussianPrior:
@@ -83,17 +122,17 @@ class GaussianNetwork(
     @property
     def coefficients(self) -> pd.DataFrame:
         """The coefficients, with a row for each child and a column for each parent."""
-        return self._variable("coefficients").to_pandas()
+        return self._table("coefficients")
 
     @property
     def intercepts(self) -> pd.Series:
         """The intercept of each node."""
-        return self._variable("intercepts").to_pandas()
+        return self._table("intercepts")
 
     @property
     def error_covariance(self) -> pd.DataFrame:
         """The covariance matrix of the nodes' errors."""
-        return self._variable("error_covariance").to_pandas()
+        return self._table("error_covariance")
 
     def do(self, interventions: Mapping[str, float]) -> "GaussianNetwork":
         """Return the network in which some nodes lose their parents and errors, and are fixed.
@@ -109,12 +148,11 @@ class GaussianNetwork(
             The network after the intervention. It takes the trace of the original network as
             `posterior`.
         """
-        network, structure = copy.copy(self), self._structure
-        graph = specs.intervened(self.graph, interventions)
-        network._structure = PathModel(graph, structure.has_intercepts)
+        network = copy.copy(self)
+        network._structure = specs.intervened(self._structure, interventions)
         if self._parameters:
             layout, flat = self._parameters
-            target = GaussianLayout(network._structure)
+            target = replace(layout, structure=specs.intervened(layout.structure, interventions))
             network._parameters = target, layout.converted(flat, target)
         return network
 
@@ -172,7 +210,7 @@ class GaussianNetwork(
         given : dict, optional
             The value or state of each node that is conditioned on. In place of a state, soft
             evidence on an ordinal node has a likelihood for each state, as a dict, a Series, or a
-            list in the order of the states.
+            list in the order of the states. A model with groups needs its group column here too.
         posterior : DataTree, optional
             A trace from `sample`. The result then has the dimensions of its chains and draws too.
 
@@ -182,7 +220,8 @@ class GaussianNetwork(
             The `expectation` and `covariance` of continuous nodes, or the joint probabilities of
             ordinal ones.
         """
-        return self._predictor(posterior).query(known_nodes(self.graph, nodes), as_findings(given))
+        predictor, wanted = self._predictor(posterior), known_nodes(self.graph, nodes)
+        return query(predictor.by_group, predictor.steps, wanted, as_findings(given))
 
     def impute(
         self,
@@ -235,7 +274,8 @@ class GaussianNetwork(
         n : int
             The number of rows.
         covariates : DataFrame, optional
-            The values of the covariates in each row. It is required if the graph has covariates.
+            The values of the covariates in each row. It is required if the graph has covariates,
+            and if there are groups it has their column.
         posterior : DataTree, optional
             A trace from `sample`, from whose draws the parameters are taken. By default the model's
             parameters are used.
@@ -266,37 +306,100 @@ class GaussianNetwork(
     def _predictor(self, posterior: Any) -> GaussianPredictor:
         if posterior is None:
             layout, flat = self._require_parameters()
-            return GaussianPredictor(layout.parameters(flat[None]))
+            return GaussianPredictor(layout.parameters(flat[None]), {})
         return GaussianPredictor(*parameters_of_trace(self._structure, posterior))
+
+    @property
+    def _known_structure(self) -> PathModel:
+        """The structure with the groups and the dummies of the parameters, if there are any."""
+        return self._parameters[0].structure if self._parameters else self._structure
+
+    def _table(self, name: str) -> Any:
+        """Return a variable as a Series or a DataFrame, with any groups as the outer index."""
+        variable = self._variable(name)
+        if "group" not in variable.dims:
+            return variable.to_pandas()
+        parts = [part.to_pandas() for part in variable]
+        return pd.concat(parts, keys=self.groups, names=["group"])
+
+    def _checked(
+        self, data: pd.DataFrame, weights: str | None, like: Any = None
+    ) -> tuple[BoundModel, tuple[str, ...]]:
+        if not isinstance(data, SampleMoments) or weights is not None:
+            return super()._checked(data, weights, like)
+        fitted, cases = cases_of_moments(self._structure, data)
+        return BoundGaussianNetwork(ScaledNetwork(cases, self._prior), fitted), ()
 
     def _bind(
         self, data: pd.DataFrame, weights: str | None, like: Any = None
     ) -> BoundGaussianNetwork:
-        network = ScaledNetwork(encode(self._structure, data, weights).informative(), self._prior)
-        if self._structure.ordinal:
-            return BoundOrdinalNetwork(network)
-        return BoundGaussianNetwork(network)
+        structure = with_categories_of(self._structure, data, weights)
+        grouping, groups = structure.grouping, () if like is None else like.groups
+        if not self._structure.grouping.is_known and set(groups) == set(grouping.groups):
+            structure = structure.with_categories(
+                replace(grouping, groups=groups), structure.levels
+            )
+        network = ScaledNetwork(encode(structure, data, weights).informative(), self._prior)
+        return BoundOrdinalNetwork(network) if structure.ordinal else BoundGaussianNetwork(network)
 
     def _plot_parameters(self) -> "Figure":
         from pgmlatent.families.gaussian.plots import path_diagram
 
-        return path_diagram(self._structure, self._require_parameters()[1])
+        layout, flat = self._require_parameters()
+        return path_diagram(layout.structure, flat)
 
     def _draw_approximation(self, table: pd.DataFrame, rng: np.random.Generator, n: int) -> Floats:
         arrays: Any = self._approximation
-        return Approximation(**arrays).draw(self._structure, rng, n)
+        return Approximation(**arrays).draw(self._known_structure, rng, n)
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        """The arguments beside the graph and the prior. Those at their defaults are left out."""
+        structure = self._structure
+        options = {"intercepts": structure.has_intercepts, **structure.grouping.settings}
+        return options if structure.fixed_x else options | {"fixed_x": False}
 
     def _definition(self) -> Any:
-        return [defining_text(self.graph), self._prior, self._structure.has_intercepts]
+        structure = self._structure
+        definition = [defining_text(self.graph), self._prior, structure.has_intercepts]
+        if len(self._options) > 1:
+            definition += [self._options, [entry.kind for entry in structure.entries]]
+        return definition
 
     def _settings(self) -> dict[str, Any]:
-        structure, prior = self._structure, dict(vars(self._prior))
+        prior, known = dict(vars(self._prior)), self._known_structure
         if not isinstance(prior["scale"], float):
-            prior["scale"] = scale_matrix(prior["scale"], structure.as_written).tolist()
-        return {"graph": str(self.graph), "intercepts": structure.has_intercepts, "prior": prior}
+            prior["scale"] = scale_matrix(prior["scale"], self._structure.as_written).tolist()
+        settings = {"graph": str(self.graph), **self._options, "prior": prior}
+        states = self._parameters[0].states if self._parameters else {}
+        if known is not self._structure or states:
+            settings["fitted"] = {
+                "groups": known.grouping.groups,
+                "levels": known.levels,
+                "states": states,
+                "intercepts": known.has_intercepts,
+            }
+        return settings
 
     @classmethod
     def _from_record(cls, settings: dict[str, Any], arrays: dict[str, Floats]) -> Self:
-        network = cls(**{**settings, "prior": GaussianPrior(**settings["prior"])})
+        arguments = {**settings, "prior": GaussianPrior(**settings["prior"])}
+        fitted = arguments.pop("fitted", None)
+        network = cls(**arguments)
+        layout = GaussianLayout(network._structure)
+        if fitted is not None:
+            written = network._structure
+            grouping = replace(written.grouping, groups=tuple(fitted["groups"]))
+            levels, states = (
+                {n: tuple(s) for n, s in fitted[k].items()} for k in ("levels", "states")
+            )
+            structure = PathModel(
+                written.written,
+                fitted["intercepts"],
+                grouping,
+                fixed_x=written.fixed_x,
+                levels=levels,
+            )
+            layout = GaussianLayout(structure, None, states)
         flat = arrays.pop("parameters")
-        return network._with_parameters(GaussianLayout(network._structure), flat, arrays)
+        return network._with_parameters(layout, flat, arrays)

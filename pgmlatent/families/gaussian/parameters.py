@@ -13,7 +13,7 @@ from pgmlatent.families.gaussian.structure import PathModel
 
 @dataclass(frozen=True, eq=False)
 class GaussianParameters:
-    """Draws of a network's parameters.
+    """Draws of one group's parameters.
 
     `flat` has shape (draws, entries), and each ordinal node's `thresholds` (draws, states - 1).
     """

@@ -1,225 +1,168 @@
-"""Likelihoods, queries, predictions and simulations from a network with parameters."""
+"""Likelihoods, predictions and simulations from a network with parameters."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Floats, Integers
-from pgmlatent.core.errors import LimitError, SpecError, listed
 from pgmlatent.data.columns import Columns, simulation_inputs, stacked
-from pgmlatent.data.findings import is_soft, likelihoods
-from pgmlatent.data.states import DiscreteColumn, state_code
-from pgmlatent.families.gaussian.cases import encode, number
+from pgmlatent.data.states import DiscreteColumn, States
+from pgmlatent.families.gaussian.cases import GaussianCases, encode
 from pgmlatent.families.gaussian.conditioning import (
+    PARTICLES,
     ConditionalMixture,
     condition,
     distinct_rows,
-    log_likelihoods,
+    fixed_generator,
 )
+from pgmlatent.families.gaussian.covariates import dummies_of
 from pgmlatent.families.gaussian.intervals import with_ends
-from pgmlatent.families.gaussian.layout import column_names
 from pgmlatent.families.gaussian.parameters import GaussianParameters, square_root
+from pgmlatent.families.gaussian.queries import require_no_categories
 from pgmlatent.families.gaussian.structure import PathModel
-from pgmlatent.graph.graph import known_nodes, predicted_node, require_covariates
-from pgmlatent.model.queries import labelled_moments, require_distinct
+from pgmlatent.graph.graph import predicted_node
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-_PARTICLES = 128
 _WORK, _LEAST_DRAWS = 30_000_000, 100
-_MOST_COMBINATIONS = 256
 
 
 @dataclass(frozen=True)
 class GaussianPredictor:
-    """A predictor for one set of parameters, or for a posterior's draws labelled by `steps`."""
+    """Each group's parameters, or a posterior's draws of them labelled by `steps`."""
 
-    parameters: GaussianParameters
-    steps: Mapping[str, Any] | None = None
+    by_group: Sequence[GaussianParameters]
+    steps: Mapping[str, Any]
 
     @property
     def structure(self) -> PathModel:
-        return self.parameters.structure
+        return self.by_group[0].structure
+
+    @property
+    def states(self) -> Mapping[str, States]:
+        return self.by_group[0].states
 
     def log_likelihood(self, data: pd.DataFrame) -> pd.Series:
-        values, copies = distinct_rows(self._encode(data))
-        parameters = self._thinned(values)
-        total = np.empty(len(values))
-        for part in condition(parameters, values, np.zeros(0, int), _PARTICLES, _fixed_generator()):
-            logs = part.log_likelihood
-            total[part.rows] = logs.max(axis=0) + np.log(np.exp(logs - logs.max(axis=0)).mean(0))
-        return pd.Series(total[copies], data.index, name="log_likelihood")
+        cases, total = self._encode(data), np.empty(len(data))
+        for rows, whole in self._groups(cases):
+            values, copies = distinct_rows(cases.values[rows])
+            parameters, distinct = _thinned(whole, len(values)), np.empty(len(values))
+            for part in condition(
+                parameters, values, np.zeros(0, int), PARTICLES, fixed_generator()
+            ):
+                logs = part.log_likelihood
+                largest = logs.max(axis=0)
+                distinct[part.rows] = largest + np.log(np.exp(logs - largest).mean(axis=0))
+            total[rows] = distinct[copies]
+        return pd.Series(total, data.index, name="log_likelihood")
 
     def predict(self, data: pd.DataFrame, node: str) -> pd.DataFrame:
+        require_no_categories(self.structure, [node])
         node = predicted_node(self.structure.graph, node)
         (marginal,) = self._marginals(self._encode(data, node), [node])
-        states = self.parameters.states.get(node)
-        return pd.DataFrame(marginal, data.index, pd.Index(states or ("mean", "sd"), name=node))
-
-    def query(
-        self, nodes: tuple[str, ...], given: Mapping[str, Any]
-    ) -> "xr.Dataset | xr.DataArray":
-        """Return the moments of continuous nodes, or the probabilities of ordinal ones."""
-        import xarray as xr
-
-        structure, states = self.structure, self.parameters.states
-        require_distinct(nodes)
-        row = self._given_row([predicted_node(structure.graph, node) for node in nodes], given)
-        soft = {
-            n: likelihoods(n, states[n], v) for n, v in given.items() if n in states and is_soft(v)
-        }
-        if all(node in states for node in nodes):
-            names = column_names(structure)
-            coords = {**(self.steps or {}), **{names[node]: list(states[node]) for node in nodes}}
-            sizes = [len(labels) for labels in coords.values()]
-            table = self._completions(row, nodes, soft)[1].reshape(*sizes, -1).sum(axis=-1)
-            return xr.DataArray(table, coords, dims=list(coords), name="probability")
-        if ordinal := [node for node in nodes if node in states]:
-            raise SpecError(f"{listed(ordinal)} is ordinal, so ask about it in a query of its own.")
-        wanted = structure.positions(nodes)
-        expectation, covariance = self._moments(wanted, *self._completions(row, (), soft))
-        is_given = ~np.isnan(row[0, wanted])
-        expectation[:, is_given] = row[0, wanted[is_given]]
-        covariance[:, is_given] = covariance[:, :, is_given] = 0
-        return labelled_moments(nodes, expectation, covariance, self.steps or {})
+        columns = pd.Index(self.states.get(node, ("mean", "sd")), name=node)
+        return pd.DataFrame(marginal, data.index, columns)
 
     def impute(
         self, data: pd.DataFrame, draws: int | None, latent: bool, rng: np.random.Generator
     ) -> pd.DataFrame:
         """Fill each blank with its expectation or most probable state, or with random draws."""
-        structure, states = self.structure, self.parameters.states
-        values = self._encode(data)
-        is_wanted = np.isnan(values[:, : structure.p]).any(axis=0)
+        structure, cases = self.structure, self._encode(data)
+        known = cases.values[:, : structure.p]
+        is_wanted = np.isnan(known).any(axis=0)
         is_wanted[: structure.n_latent] = latent
         nodes = [structure.nodes[i] for i in np.flatnonzero(is_wanted)]
+        filled = np.tile(known, (draws or 1, 1, 1))
         if draws is None:
-            marginals = zip(nodes, self._marginals(values, nodes), strict=True)
-            filled = [
-                marginal.argmax(axis=1) if node in states else marginal[:, 0]
-                for node, marginal in marginals
-            ]
+            for node, marginal in zip(nodes, self._marginals(cases, nodes), strict=True):
+                best = marginal.argmax(axis=1) if node in self.states else marginal[:, 0]
+                filled[0, :, structure.index[node]] = best
         else:
-            chosen = self.parameters.select(rng.integers(len(self.parameters), size=draws))
-            filled = list(_completed(chosen, values, rng).reshape(-1, structure.p).T[is_wanted])
+            chosen = rng.integers(len(self.by_group[0]), size=draws)
+            for rows, parameters in self._groups(cases):
+                filled[:, rows] = _completed(parameters.select(chosen), cases.values[rows], rng)
+        filled = np.where(np.isnan(known), filled, known).reshape(-1, structure.p)
         result = stacked(data, draws)
         columns = Columns(result)
-        for node, imputed in zip(nodes, filled, strict=True):
+        for node in structure.written.nodes:
+            if dummies_of(node, structure.levels)[0] not in nodes:
+                continue
+            cells, states = self._cells(node, filled)
             if node in structure.graph.latent:
-                result[columns.new_name(node)] = imputed
-            elif node in states:
-                column = DiscreteColumn(node, columns.get(node))
-                completed = column.filled(imputed.astype(int), states[node])
+                result[columns.new_name(node)] = cells
+            elif states:
+                completed = DiscreteColumn(node, columns.get(node)).filled(cells, states)
                 result.isetitem(columns.position(node), completed)
             else:
-                known = np.tile(values[:, structure.index[node]], draws or 1)
-                result.isetitem(columns.position(node), np.where(np.isnan(known), imputed, known))
+                result.isetitem(columns.position(node), cells)
         return result
 
     def simulate(
         self, n: int, covariates: pd.DataFrame | None, rng: np.random.Generator
     ) -> pd.DataFrame:
         """Simulate `n` rows, each from a randomly chosen draw of the parameters."""
-        structure, parameters = self.structure, self.parameters
-        covariates = simulation_inputs(structure.graph.covariates, covariates, n)
-        values = encode(structure, covariates, ignore=structure.nodes).values
-        draw_of_row = rng.integers(len(parameters), size=n)
-        for draw, rows in pd.Series(draw_of_row).groupby(draw_of_row).indices.items():
-            chosen = parameters.select(np.array([draw]))
-            simulated = chosen.simulated(values[rows, structure.p :], rng)
-            values[rows, : structure.p] = simulated[0]
-        table = {node: values[:, structure.index[node]] for node in structure.graph.nodes}
-        for node, states in parameters.states.items():
-            table[node] = pd.Categorical.from_codes(table[node].astype(int), states, ordered=True)
+        structure, group = self.structure, self.structure.grouping.column
+        inputs = structure.written.covariates if structure.fixed_x else ()
+        covariates = simulation_inputs([*inputs, *filter(None, [group])], covariates, n)
+        simulated = [node for node in structure.written.nodes if node not in inputs]
+        cases = encode(structure, covariates, ignore=simulated)
+        values, draws = cases.values, rng.integers(len(self.by_group[0]), size=n)
+        keys = draws * structure.n_groups + cases.groups
+        for rows in pd.Series(keys).groupby(keys).indices.values():
+            chosen = self.by_group[cases.groups[rows[0]]].select(draws[rows[:1]])
+            values[rows, : structure.p] = chosen.simulated(values[rows, structure.p :], rng)[0]
+        table: dict[str, Any] = {}
+        for node in structure.written.nodes:
+            cells, states = self._cells(node, values)
+            is_ordered = node in self.states
+            table[node] = pd.Categorical.from_codes(cells, states, is_ordered) if states else cells
+        if group is not None:
+            table[group] = Columns(covariates).get(group).array
         return pd.DataFrame(table, covariates.index)
 
-    def _encode(self, data: pd.DataFrame, ignore: str = "") -> Floats:
-        return encode(self.structure, data, known=self.parameters.states, ignore=[ignore]).values
+    def _cells(self, node: str, values: Floats) -> tuple[Any, States]:
+        """Return a node's column, and any states of which it has the positions.
 
-    def _thinned(self, values: Floats) -> GaussianParameters:
-        """Return evenly spaced draws if the table is large, as ordinal cells are costly."""
-        cells = len(values) * len(self.structure.ordinal)
-        most = max(_WORK // (cells * _PARTICLES + 1), _LEAST_DRAWS)
-        return self.parameters.select(slice(None, None, -(-len(self.parameters) // most)))
-
-    def _marginals(self, values: Floats, nodes: list[str]) -> list[Floats]:
-        """Return each node's mean and deviation, or its states' probabilities, in each row."""
-        values, copies = distinct_rows(values)
-        parameters, wanted = self._thinned(values), self.structure.positions(nodes)
-        sizes = [len(parameters.states.get(node, ("mean", "sd"))) for node in nodes]
-        results = [np.empty((len(values), size)) for size in sizes]
-        for part in condition(parameters, values, wanted, _PARTICLES, _fixed_generator()):
-            for a, (node, result) in enumerate(zip(nodes, results, strict=True)):
-                result[part.rows] = _marginal(part, a, parameters.thresholds.get(node))
-        return [result[copies] for result in results]
-
-    def _given_row(self, nodes: list[str], given: Mapping[str, Any]) -> Floats:
-        """Return one encoded row that has the values in `given`, and blanks elsewhere."""
-        structure, states = self.structure, self.parameters.states
-        names = known_nodes(structure.graph, given)
-        require_covariates(structure.graph, nodes, names)
-        row = np.append(np.full(structure.p, np.nan), np.zeros(structure.m - structure.p))
-        row[-1] = 1
-        for node, value in zip(names, given.values(), strict=True):
-            if node not in states:
-                row[structure.index[node]] = number(node, value)
-            elif not is_soft(value):
-                row[structure.index[node]] = state_code(node, states[node], value)
-        return row[None]
-
-    def _completions(
-        self, row: Floats, nodes: tuple[str, ...], soft: Mapping[str, Floats]
-    ) -> tuple[Floats, Floats]:
-        """Return a copy of the row for each combination of states, and its probability by draw.
-
-        The combinations are those of the ordinal `nodes`, and then of any others that have `soft`
-        evidence.
+        Dummies that are modelled as normal give the state that they are nearest to.
         """
-        varied = list(dict.fromkeys((*nodes, *soft)))
-        if not varied:
-            return row, np.ones((len(self.parameters), 1))
-        sizes = [len(self.parameters.states[node]) for node in varied]
-        if math.prod(sizes) > _MOST_COMBINATIONS:
-            raise LimitError(
-                f"These nodes have {math.prod(sizes):,} combinations of states, and the limit is "
-                f"{_MOST_COMBINATIONS}. Ask about fewer, or give fewer soft evidence."
-            )
-        rows = np.repeat(row, math.prod(sizes), axis=0)
-        rows[:, self.structure.positions(varied)] = list(product(*map(range, sizes)))
-        logs = log_likelihoods(self.parameters, rows, _PARTICLES, _fixed_generator())
-        logs[:, ((rows != row) & ~np.isnan(row)).any(axis=1)] = -np.inf
-        with np.errstate(divide="ignore"):
-            for node, values in soft.items():
-                logs += np.log(values)[rows[:, self.structure.index[node]].astype(int)]
-        odds = np.exp(logs - logs.max(axis=1, keepdims=True))
-        return rows, odds / odds.sum(axis=1, keepdims=True)
+        structure = self.structure
+        cells = values[:, structure.positions(dummies_of(node, structure.levels))]
+        if node in structure.levels:
+            shares = np.column_stack([1 - cells.sum(axis=1), cells])
+            return shares.argmax(axis=1), structure.levels[node]
+        states = self.states.get(node, ())
+        return cells[:, 0].astype(int if states else float), states
 
-    def _moments(self, wanted: Integers, rows: Floats, shares: Floats) -> tuple[Floats, Floats]:
-        """Return the mean and covariance in each draw, of the mixture of rows by these shares."""
-        parts = [
-            next(
-                iter(condition(self.parameters, row[None], wanted, _PARTICLES, _fixed_generator()))
-            )
-            for row in rows
-        ]
-        weighted = list(zip(shares.T[..., None], parts, strict=True))
-        expectation = np.sum([share * part.expectation[:, 0] for share, part in weighted], axis=0)
-        covariance = np.zeros((*expectation.shape, len(wanted)))
-        for share, part in weighted:
-            deviations = part.means[:, 0] - expectation[:, None]
-            spread = part.covariance + (deviations.mT * part.shares) @ deviations
-            covariance += share[..., None] * spread
-        return expectation, covariance
+    def _encode(self, data: pd.DataFrame, ignore: str = "") -> GaussianCases:
+        return encode(self.structure, data, known=self.states, ignore=[ignore])
+
+    def _groups(self, cases: GaussianCases) -> Iterator[tuple[Integers, GaussianParameters]]:
+        for group in np.unique(cases.groups):
+            yield np.flatnonzero(cases.groups == group), self.by_group[group]
+
+    def _marginals(self, cases: GaussianCases, nodes: list[str]) -> list[Floats]:
+        """Return each node's mean and deviation, or its states' probabilities, in each row."""
+        sizes = [len(self.states.get(node, ("mean", "sd"))) for node in nodes]
+        results = [np.empty((len(cases.values), size)) for size in sizes]
+        wanted = self.structure.positions(nodes)
+        for rows, whole in self._groups(cases):
+            values, copies = distinct_rows(cases.values[rows])
+            parameters = _thinned(whole, len(values))
+            distinct = [np.empty((len(values), size)) for size in sizes]
+            for part in condition(parameters, values, wanted, PARTICLES, fixed_generator()):
+                for a, node in enumerate(nodes):
+                    distinct[a][part.rows] = _marginal(part, a, parameters.thresholds.get(node))
+            for result, found in zip(results, distinct, strict=True):
+                result[rows] = found[copies]
+        return results
 
 
-def _fixed_generator() -> np.random.Generator:
-    """Return a seeded generator, so that a method without a seed always gives the same answer."""
-    return np.random.default_rng(0)
+def _thinned(parameters: GaussianParameters, n_rows: int) -> GaussianParameters:
+    """Return evenly spaced draws if the table is large, as ordinal cells are costly."""
+    cells = n_rows * len(parameters.structure.ordinal)
+    most = max(_WORK // (cells * PARTICLES + 1), _LEAST_DRAWS)
+    return parameters.select(slice(None, None, -(-len(parameters) // most)))
 
 
 def _marginal(part: ConditionalMixture, a: int, thresholds: Floats | None) -> Floats:
@@ -243,7 +186,7 @@ def _completed(parameters: GaussianParameters, values: Floats, rng: np.random.Ge
     """Draw one completion of the rows for each set of parameters, with shape (draws, rows, p)."""
     p = parameters.structure.p
     result = np.empty((len(parameters), len(values), p))
-    for part in condition(parameters, values, np.arange(p), _PARTICLES, rng):
+    for part in condition(parameters, values, np.arange(p), PARTICLES, rng):
         chosen: Integers = (part.log_weights + rng.gumbel(size=part.log_weights.shape)).argmax(-1)
         means = np.take_along_axis(part.means, chosen[..., None, None], axis=2)[:, :, 0]
         is_unknown = np.isnan(values[part.rows[0], :p])

@@ -1,24 +1,18 @@
-"""The prior of a Gaussian network: as users state it, and as arrays for one table."""
+"""The prior of a Gaussian network: as users state it."""
 
 import copy
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pgmlatent.core.arrays import Flags, Floats, Integers
+from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.core.options import positive_number
 from pgmlatent.data.labelled import by_labels, is_labelled
-from pgmlatent.families.gaussian.structure import FIXED, PathModel
-from pgmlatent.priors.giw import GIWDistribution, districts_of
-from pgmlatent.priors.giw_transform import GIWTransform
-from pgmlatent.priors.normal_giw import NormalGIWBlock
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -142,92 +136,3 @@ def is_definite(matrix: Floats) -> bool:
         return bool(np.isfinite(matrix).all() and np.isfinite(np.linalg.cholesky(matrix)).all())
     except np.linalg.LinAlgError:
         return False
-
-
-@dataclass(frozen=True, eq=False)
-class NetworkPrior(NormalGIWBlock):
-    """The prior of one network and table. The errors of `nodes` have the G-inverse Wishart."""
-
-    structure: PathModel
-    nodes: Integers
-
-    @classmethod
-    def of(
-        cls, stated: GaussianPrior, structure: PathModel, sizes: Floats, offsets: Floats
-    ) -> "NetworkPrior":
-        """Build the prior from the columns' deviations `sizes` and centred means `offsets`."""
-        _require_conjugate(structure)
-        p, spouses = structure.p, structure.spouses
-        names = structure.as_written
-        order = [names.index(node) for node in structure.nodes]
-        scale = scale_matrix(stated.scale, names)[np.ix_(order, order)]
-        powers = np.full(p, stated.delta / 2 + p)
-        entries = np.full((p, structure.m), stated.coefficient_sd)
-        entries[:, -1] = stated.intercept_sd
-        districts = districts_of(spouses)
-        if stated.is_scaled:
-            scale = scale * np.outer(sizes[:p], sizes[:p])
-            for nodes in districts:
-                powers[nodes] = stated.delta / 2 + 1 + spouses[nodes].sum(axis=1).max()
-            entries *= np.outer(sizes[:p], 1 / sizes)
-            squared_offsets = (offsets / sizes)[:-1] ** 2
-            entries[:, -1] *= np.sqrt(
-                1 + squared_offsets[:p] + structure.has_edge[:, :-1] @ squared_offsets
-            )
-        squares = structure.averaged(np.append(entries**2, np.zeros(p * p)))
-        is_free = (np.diag(structure.split(structure.source)[1]) != FIXED) | spouses.any(axis=1)
-        nodes = np.concatenate(districts)
-        nodes = nodes[is_free[nodes]]
-        distribution = GIWDistribution(spouses, powers, scale).among(nodes)
-        deviations = np.sqrt(squares[: structure.n_coefficients])
-        return cls(
-            distribution, _transform(structure, distribution, nodes, deviations), structure, nodes
-        )
-
-    @cached_property
-    def error_cells(self) -> tuple[Integers, ...]:
-        """The cells of `nodes` in V."""
-        return np.ix_(self.nodes, self.nodes)
-
-    @property
-    def is_unit(self) -> Flags:
-        """The ordinal ones of `nodes`, which take only their correlations from the prior."""
-        return self.transform.is_unit
-
-
-def _transform(
-    structure: PathModel, distribution: GIWDistribution, nodes: Integers, deviations: Floats
-) -> GIWTransform:
-    """Add the coefficients to the transform of the errors, and place both in the flat vector."""
-    sources = structure.split(structure.source)[0].ravel()
-    places = np.flatnonzero(sources != FIXED)
-    cells = structure.split(np.arange(len(structure.fixed)))[1]
-    return distribution.transform._replace(
-        fixed=structure.fixed,
-        entries=np.column_stack([places, sources[places]]),
-        deviations=deviations,
-        cells=cells[np.ix_(nodes, nodes)],
-        is_unit=np.isin(nodes, structure.positions(structure.ordinal)),
-        constant=distribution.transform.constant - len(deviations) * math.log(2 * math.pi) / 2,
-    )
-
-
-def _require_conjugate(structure: PathModel) -> None:
-    """Refuse a fixed or shared entry in a district, which the G-inverse Wishart cannot have."""
-    ordinal = structure.positions(structure.ordinal)
-    refused = [
-        entry.name
-        for entry in structure.entries
-        if not entry.is_coefficient
-        and entry.value is not None
-        and structure.spouses[entry.row, entry.column if entry.row != entry.column else ...].any()
-        and not (entry.row == entry.column and entry.row in ordinal)
-    ]
-    for shared in structure.free[structure.n_coefficients :]:
-        refused += [entry.name for entry in shared if len(shared) > 1]
-    if refused:
-        raise SpecError(
-            f"{listed(refused)} cannot be fixed or shared under a prior, which allows only a fixed "
-            "variance on a node without bidirected edges. Free it, write the correlation as a "
-            "latent parent, or use fit."
-        )

@@ -10,9 +10,11 @@ from pgmlatent.core.errors import DataError, SpecError, listed
 from pgmlatent.families.gaussian.cases import GaussianCases
 from pgmlatent.families.gaussian.centring import Centring
 from pgmlatent.families.gaussian.likelihood import GaussianData, Patterns, log_likelihood
-from pgmlatent.families.gaussian.prior import GaussianPrior, NetworkPrior
+from pgmlatent.families.gaussian.network_prior import NetworkPrior
+from pgmlatent.families.gaussian.prior import GaussianPrior
 from pgmlatent.families.gaussian.specs import growth_notes
 from pgmlatent.families.gaussian.structure import PathModel
+from pgmlatent.families.gaussian.thresholds import Thresholds
 from pgmlatent.inference.likelihood import Likelihood
 
 _MOST_PRIOR_SHARE = 0.3
@@ -39,13 +41,19 @@ class ScaledNetwork:
 
     @property
     def has_blanks(self) -> bool:
-        return bool(self.patterns.is_blank.any())
+        return any(patterns.is_blank.any() for patterns in self.patterns)
 
     @property
     def n_parameters(self) -> int:
-        return len(self.structure.free) + sum(
-            len(states) - 2 for states in self.cases.states.values()
-        )
+        return len(self.structure.free) + self.thresholds.n_gaps
+
+    @cached_property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(self.structure, self.cases.states)
+
+    @cached_property
+    def group_sizes(self) -> Floats:
+        return np.array([patterns.counts.sum() for patterns in self.patterns])
 
     @cached_property
     def centring(self) -> Centring:
@@ -56,7 +64,7 @@ class ScaledNetwork:
         """For each column, its observed marker variable and its effect on that marker."""
         structure = self.structure
         columns, effects = np.arange(structure.m), np.ones(structure.m)
-        fixed = structure.split(structure.fixed)[0]
+        fixed = structure.matrices(structure.fixed)[0][0]
         for j in structure.order[::-1]:
             if j >= structure.n_latent:
                 continue
@@ -74,7 +82,7 @@ class ScaledNetwork:
         columns, effects = self.markers
         sizes = self._moments[1].copy()
         sizes[sizes == 0] = 1
-        fixed = np.sqrt(np.diag(structure.split(structure.fixed)[1]))
+        fixed = np.sqrt(np.diag(structure.matrices(structure.fixed)[1][0]))
         for j in structure.order[::-1]:
             if j < structure.n_latent:
                 is_marked = effects[j] != 0 and columns[j] != j
@@ -85,7 +93,9 @@ class ScaledNetwork:
     def units(self) -> Floats:
         """The unit of each flat parameter, which is the value whose standardised value is 1."""
         sizes, node_sizes = self.sizes, self.sizes[: self.structure.p]
-        return np.append(np.outer(node_sizes, 1 / sizes), np.outer(node_sizes, node_sizes))
+        return self.structure.joined(
+            np.outer(node_sizes, 1 / sizes), np.outer(node_sizes, node_sizes)
+        )
 
     @cached_property
     def offsets(self) -> Floats:
@@ -104,27 +114,28 @@ class ScaledNetwork:
         return NetworkPrior.of(self.stated, self.structure, self.sizes, self.offsets)
 
     @cached_property
-    def patterns(self) -> Patterns:
-        return self.cases.patterns(self.centring.centres)
+    def patterns(self) -> list[Patterns]:
+        """The centred cases of each group."""
+        return [cases.patterns(self.centring.centres) for cases in self.cases.by_group]
 
     @cached_property
     def likelihood(self) -> Likelihood:
         return self.likelihood_of(self.patterns)
 
-    def likelihood_of(self, patterns: Patterns) -> Likelihood:
+    def likelihood_of(self, patterns: list[Patterns]) -> Likelihood:
         structure = self.structure
         _require_some_error(structure)
-        work = 6 * structure.m**3 + patterns.rows.size * patterns.rows.shape[1]
-        work += (patterns.is_blank.sum(axis=1) ** 3).sum() + 100 * len(patterns.counts)
-        summary = GaussianData(*patterns, structure.order)
-        seconds = 3e-6 + 4e-10 * work
-        return Likelihood.of(log_likelihood, summary, len(structure.fixed), seconds)
+        data = GaussianData.of(patterns, structure.order)
+        work = 6 * structure.n_groups * structure.m**3 + data.rows.size * data.rows.shape[1]
+        work += (data.is_blank.sum(axis=1) ** 3).sum() + 100 * len(data.counts)
+        seconds = 3e-6 * structure.n_groups + 4e-10 * work
+        return Likelihood.of(log_likelihood, data, len(structure.fixed), seconds)
 
     @cached_property
     def covariate_scatter(self) -> Floats:
-        """The scatter matrix of the covariates and the constant."""
-        rows = self.patterns.rows[:, len(self.structure.manifest) :]
-        return rows.T @ rows
+        """Each group's scatter matrix of the covariates and the constant."""
+        inputs = [patterns.rows[:, len(self.structure.manifest) :] for patterns in self.patterns]
+        return np.array([rows.T @ rows for rows in inputs])
 
     def restored(self, flat: Floats, direction: int = 1) -> Floats:
         """Return flat parameters for the uncentred columns, or with -1 for the centred ones."""
@@ -145,11 +156,11 @@ class ScaledNetwork:
     def prior_warnings(self, flat: Floats) -> tuple[str, ...]:
         """Return a warning if an error variance is so small that the default prior is not weak."""
         prior, distribution = self.prior, self.prior.distribution
-        precision = np.diag(np.linalg.inv(self.structure.split(flat)[1][prior.error_cells]))
-        shares = (
-            np.diag(distribution.scale) * precision / (2 * distribution.powers + self.cases.n_rows)
-        )
-        nodes = [self.structure.nodes[i] for i in prior.nodes[shares > _MOST_PRIOR_SHARE]]
+        precision = np.diag(np.linalg.inv(prior.errors(flat))) * ~prior.is_rescaled
+        n_cases = prior.n_cases(self.group_sizes)
+        shares = np.diag(distribution.scale) * precision / (2 * distribution.powers + n_cases)
+        positions = prior.nodes[shares > _MOST_PRIOR_SHARE] % self.structure.p
+        nodes = dict.fromkeys(self.structure.nodes[i] for i in positions)
         if not nodes or self.is_literal:
             return ()
         message = (
@@ -180,18 +191,16 @@ class ScaledNetwork:
 
 def _require_some_error(structure: PathModel) -> None:
     """Raise `SpecError` if the manifest nodes have too few errors to have a density."""
-    if structure.has_error[structure.n_latent :].all():
+    hidden = structure.n_latent
+    if structure.has_error[:, hidden:].all():
         return
     generic = np.random.default_rng(0).uniform(0.5, 1, len(structure.free))
-    coefficients = structure.split(structure.spread(generic))[0][:, : structure.p]
-    total_effects = np.linalg.inv(np.eye(structure.p) - coefficients)[
-        structure.n_latent :, structure.has_error
-    ]
-    if not total_effects.size or np.linalg.matrix_rank(total_effects) < len(total_effects):
-        exact = [
-            node for node in structure.manifest if not structure.has_error[structure.index[node]]
-        ]
-        raise SpecError(
-            f"With no error in {listed(exact)}, some observed node is an exact function of the "
-            "others, so the rows have no density. Free its variance."
-        )
+    effects = structure.reduced(structure.by_group(structure.spread(generic)))[0]
+    for total_effects, has_error in zip(effects, structure.has_error, strict=True):
+        of_errors = total_effects[hidden:, : structure.p][:, has_error]
+        if not of_errors.size or np.linalg.matrix_rank(of_errors) < len(of_errors):
+            exact = [node for node in structure.manifest if not has_error[structure.index[node]]]
+            raise SpecError(
+                f"With no error in {listed(exact)}, some observed node is an exact function of the "
+                "others, so the rows have no density. Free its variance."
+            )

@@ -1,29 +1,24 @@
 """Checking and converting what users give a Gaussian network."""
 
 from collections.abc import Mapping
-
-import numpy as np
+from dataclasses import replace
 
 from pgmlatent.core.arrays import Floats
-from pgmlatent.core.errors import LimitError, SpecError, listed
+from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.families.gaussian.cases import number
+from pgmlatent.families.gaussian.grouping import Grouping
 from pgmlatent.families.gaussian.prior import is_definite
-from pgmlatent.families.gaussian.structure import PathModel
+from pgmlatent.families.gaussian.structure import PathModel, require_few_nodes
 from pgmlatent.graph import Graph
 from pgmlatent.graph.graph import known_nodes, refuse_mixed_nodes, require_directed, with_attributes
-from pgmlatent.graph.spec import Edge, describe
-
-MAX_NODES = 500
+from pgmlatent.graph.spec import WHOLE_GRAPH, Edge, describe, group_values
 
 
 def checked_graph(graph: Graph) -> Graph:
     """Check the graph, and fix `beta=1` on a marker edge of each latent node without a scale."""
     require_directed(graph, "Gaussian")
     refuse_mixed_nodes(graph, "Gaussian network", allowed=["continuous"])
-    if len(graph.nodes) > MAX_NODES:
-        raise LimitError(
-            f"A Gaussian network may have {MAX_NODES} nodes; this one has {len(graph.nodes):,}."
-        )
+    require_few_nodes(len(graph.nodes))
     if not set(graph.nodes) - {*graph.latent, *graph.covariates}:
         raise SpecError("The graph has no observed node to model.")
     for node in graph.nodes:
@@ -37,19 +32,26 @@ def checked_graph(graph: Graph) -> Graph:
 def _check_node(graph: Graph, node: str) -> None:
     """Raise `SpecError` if a node's attributes do not suit a Gaussian network."""
     given = graph.attributes.get(node, {})
-    if "states" in given and "ordinal" not in given:
+    if "states" in given and not {"ordinal", "covariate"}.intersection(given):
         raise SpecError(
             f"Node {node!r} has states, but a Gaussian network's nodes are continuous. Mark it "
             "[ordinal], or use a DiscreteNetwork."
         )
     if "ordinal" in given and (other := {"latent", "covariate"}.intersection(given)):
         raise SpecError(f"Node {node!r} cannot be both ordinal and {other.pop()}. Remove one.")
-    moments = {"variance", "intercept", "variance_label", "intercept_label"}.intersection(given)
+    moments = {
+        "variance",
+        "intercept",
+        "variance_label",
+        "intercept_label",
+        "intercept_prior",
+    }.intersection(given)
     if "covariate" in given and moments:
         raise SpecError(f"Covariate {node!r} is not modelled, so it has no {listed(moments)}.")
-    if "ordinal" in given and (given.get("variance", 1) != 1 or "variance_label" in given):
+    variances = [v if v == "free" else float(v) for v in group_values(given.get("variance", 1))]
+    if "ordinal" in given and (variances[0] != 1 or 0 in variances or "variance_label" in given):
         raise SpecError(f"The error variance of an ordinal node is 1. Remove that of {node!r}.")
-    if given.get("variance", 0) != "free" and given.get("variance", 0) < 0:
+    if any(variance != "free" and variance < 0 for variance in variances):
         raise SpecError(f"The variance of {node!r} cannot be negative.")
 
 
@@ -58,6 +60,11 @@ def _check_edge(graph: Graph, edge: Edge) -> None:
     wrong, right = ("covariance", "beta") if edge[1] == "->" else ("beta", "covariance")
     if wrong in graph.attributes.get(edge, ()):
         raise SpecError(f"Write {right}=, not {wrong}=, on {describe(edge)}.")
+    if edge[1] == "<->" and "prior" in graph.attributes.get(edge, ()):
+        raise SpecError(
+            f"prior= is for coefficients and intercepts, not for {describe(edge)}. Set the prior "
+            "of the errors with GaussianPrior."
+        )
     ends = [node for node in edge[::2] if node in graph.covariates]
     if edge[1] == "<->" and ends:
         raise SpecError(
@@ -84,6 +91,25 @@ def _marker(graph: Graph, node: str) -> Edge | None:
     return next((edge for edge in effects if betas[edge] is None), None)
 
 
+def require_free_thresholds(graph: Graph, grouping: Grouping) -> None:
+    """Refuse equal intercepts that would depend on where an ordinal parent's thresholds lie.
+
+    The first threshold is 0 here, so a response's origin can differ between groups.
+    """
+    if "intercepts" not in grouping.equal:
+        return
+    for node, given in graph.attributes.items():
+        if (
+            "ordinal" in given
+            and graph.children(str(node))
+            and not grouping.shares_thresholds(str(node), given)
+        ):
+            raise SpecError(
+                f"The ordinal node {node!r} has children, so equal intercepts need equal "
+                'thresholds too. Add "thresholds" to group_equal.'
+            )
+
+
 def growth_notes(structure: PathModel) -> tuple[str, ...]:
     """Return a note if the model looks like a growth curve whose factors were given no means.
 
@@ -95,17 +121,16 @@ def growth_notes(structure: PathModel) -> tuple[str, ...]:
         for entry in structure.entries
         if entry.is_coefficient and entry.column < structure.n_latent <= entry.row
     ]
-    has_repeated_measures = len(loadings) > len({entry.column for entry in loadings})
-    has_latent_means = any(
-        {"intercept", "intercept_label"} & graph.attributes[node].keys() for node in graph.latent
-    )
+    has_repeated_measures = len(loadings) > len({(e.group, e.column) for e in loadings})
+    has_latent_means = any(entry.kind == "means" for entry in structure.entries)
     is_fixed = all(entry.value is not None for entry in loadings)
     if not (has_repeated_measures and is_fixed and structure.has_intercepts) or has_latent_means:
         return ()
     measures = dict.fromkeys(structure.nodes[entry.row] for entry in loadings)
     note = (
         "Every loading is fixed, as in a growth model, but the intercept of "
-        f"{listed(graph.latent)} is 0, as in lavaan's sem(). For a growth model, add "
+        f"{listed(graph.latent)} is 0, as in lavaan's sem(). For a growth model, read it with "
+        'Graph.from_lavaan(text, defaults="growth"), or add '
         f"`{' + '.join(graph.latent)} ~ 1` and `{' + '.join(measures)} ~ 0*1`, or mark those nodes "
         "[intercept=free] and [intercept=0]."
     )
@@ -114,26 +139,41 @@ def growth_notes(structure: PathModel) -> tuple[str, ...]:
 
 def fixed_parameters(structure: PathModel) -> Floats | None:
     """Return the flat parameters if the graph fixes them all, and otherwise None."""
-    if structure.free or structure.ordinal:
+    if structure.free or structure.ordinal or not structure.grouping.is_known:
         return None
-    has_error, covariance = structure.has_error, structure.split(structure.fixed)[1]
-    if covariance[~has_error].any() or not is_definite(covariance[np.ix_(has_error, has_error)]):
+    covariance = structure.matrices(structure.fixed)[1]
+    if covariance[~structure.has_error].any() or not is_definite(structure.padded(covariance)):
         raise SpecError("The graph's variances and covariances are not positive definite.")
     return structure.fixed
 
 
-def intervened(graph: Graph, interventions: Mapping[str, float]) -> Graph:
-    """Return the graph in which these nodes have fixed values, no parents and no errors."""
+def intervened(structure: PathModel, interventions: Mapping[str, float]) -> PathModel:
+    """Return the model in which these nodes have fixed values, no parents and no errors."""
+    graph = structure.written
     nodes = known_nodes(graph, interventions)
+    if of_text := [node for node in nodes if node in structure.levels]:
+        raise SpecError(
+            f"{listed(of_text)} is a covariate of categories, and has no causes in the model. Put "
+            "its value in given."
+        )
     if ordinal := [node for node in nodes if "ordinal" in graph.attributes.get(node, ())]:
         raise SpecError(
             f"{listed(ordinal)} is ordinal. Children follow its response, which a state does not "
             "determine, so it cannot be set. Use it as a covariate, or as a continuous node."
         )
-    cleared = dict.fromkeys(("covariate", "variance_label", "intercept_label"))
-    changes = {
+    cleared = dict.fromkeys(
+        ("covariate", "variance_label", "intercept_label", "intercept_prior", "standardized")
+    )
+    changes: dict[str, dict[str, float | None]] = {
         node: {**cleared, "variance": 0.0, "intercept": number(node, value)}
         for node, value in zip(nodes, interventions.values(), strict=True)
     }
     cut = [e for e in graph.edges if e[2] in nodes or (e[1] == "<->" and e[0] in nodes)]
-    return with_attributes(graph.with_edges(remove=cut), changes)
+    if nodes:  # The labels of the edges that are cut may be in a definition or an equality.
+        changes[WHOLE_GRAPH] = {"defined": None, "equal": None}
+    graph = with_attributes(graph.with_edges(remove=cut), changes)
+    lost = {" ".join(edge) for edge in cut}
+    grouping = structure.grouping
+    grouping = replace(grouping, partial=tuple(n for n in grouping.partial if n not in lost))
+    intercepts, fixed_x = structure.has_intercepts, structure.fixed_x
+    return PathModel(graph, intercepts, grouping, fixed_x=fixed_x, levels=structure.levels)

@@ -1,41 +1,56 @@
 """A graph's parameters: which are free, which are shared, and where each lies in the arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pgmlatent.core.arrays import Flags, Floats, Integers
-from pgmlatent.core.errors import SpecError, listed
+from pgmlatent.core.errors import LimitError
+from pgmlatent.families.gaussian.covariates import Levels, declared_levels, dummies_of, expanded
+from pgmlatent.families.gaussian.entries import Entry, EntryReader
+from pgmlatent.families.gaussian.grouping import Grouping
 from pgmlatent.graph import Graph
+from pgmlatent.graph.arithmetic import evaluation_order, read_definitions
+from pgmlatent.graph.spec import WHOLE_GRAPH
 
 FIXED = -1
+MAX_NODES = 500
 
 
-class Entry(NamedTuple):
-    """An entry of G, the coefficients and intercepts, or of V, the error covariance."""
-
-    name: str
-    is_coefficient: bool
-    row: int
-    column: int
-    value: float | None
-    label: str | None
+def require_few_nodes(count: int) -> None:
+    if count > MAX_NODES:
+        raise LimitError(f"A Gaussian network may have {MAX_NODES} nodes; this one has {count:,}.")
 
 
 class PathModel:
-    """The coefficient matrix G and error covariance V that a graph defines.
+    """The coefficient matrix G and error covariance V that a graph defines, in each group.
 
+    `written` is the user's graph, and `graph` has dummies for its covariates that have `levels`.
     The latent nodes come first, then the manifest ones. `columns` adds the covariates, and the last
     column of G is for the constant 1.
 
-    The flat parameters are G (p, m) and V (p, p). `source` gives the free parameter at each place,
-    or `FIXED`. The first `n_coefficients` of those lie in G.
+    The flat parameters are G (p, m) and V (p, p) of each group in turn. `source` gives the free
+    parameter at each place, or `FIXED`. The first `n_coefficients` of those lie in G.
     """
 
-    def __init__(self, graph: Graph, intercepts: bool) -> None:
-        self.graph, self.has_intercepts = graph, intercepts
+    def __init__(
+        self,
+        graph: Graph,
+        intercepts: bool,
+        grouping: Grouping | None = None,
+        *,
+        fixed_x: bool = True,
+        levels: Levels | None = None,
+    ) -> None:
+        self.written, self.has_intercepts, self.fixed_x = graph, intercepts, fixed_x
+        self.grouping = grouping or Grouping()
+        self.levels = {**(levels or {}), **declared_levels(graph)}
+        inputs = [name for node in graph.covariates for name in dummies_of(node, self.levels)]
+        require_few_nodes(len(graph.nodes) - len(graph.covariates) + len(inputs))
+        self.exogenous = () if fixed_x else tuple(inputs)
+        self.graph = graph = expanded(graph, self.levels, fixed_x=fixed_x)
         others = {*graph.latent, *graph.covariates}
         self.manifest = tuple(node for node in graph.nodes if node not in others)
         self.ordinal = tuple(n for n in self.manifest if "ordinal" in graph.attributes.get(n, ()))
@@ -44,17 +59,19 @@ class PathModel:
         self.columns = (*self.nodes, *graph.covariates)
         self.index = {node: position for position, node in enumerate(self.columns)}
         self.n_latent = len(graph.latent)
+        self.n_groups = len(self.grouping.suffixes)
         self.p = len(self.nodes)
         self.m = len(self.columns) + 1
         self.order = self.positions(n for n in graph.topological_order if self.index[n] < self.p)
 
-        self.entries = _tied(list(self._entries()))
-        self.fixed = np.zeros(self.p * (self.m + self.p))
+        self.reader = EntryReader(graph, self.index, intercepts, self.grouping, self.exogenous)
+        self.entries = self.reader.entries()
+        self.fixed = np.zeros(self.n_groups * self.p * (self.m + self.p))
         self.source = np.full(len(self.fixed), FIXED)
-        free: dict[str | int, list[Entry]] = {}
+        free: dict[Hashable, list[Entry]] = {}
         for number, entry in enumerate(self.entries):
             if entry.value is None:
-                free.setdefault(entry.label or number, []).append(entry)
+                free.setdefault(entry.tie or number, []).append(entry)
             else:
                 self.fixed[self.places(entry)] = entry.value
         self.free = sorted(free.values(), key=lambda shared: not shared[0].is_coefficient)
@@ -64,37 +81,63 @@ class PathModel:
         self.n_coefficients = sum(shared[0].is_coefficient for shared in self.free)
         self._unfixed = np.flatnonzero(self.source != FIXED)
 
+        text = graph.attributes.get(WHOLE_GRAPH, {}).get("defined")
+        self.definitions = read_definitions(text) if text else {}
+        self._definition_order = evaluation_order(self.definitions, set(self.labelled))
+
+    def with_categories(self, grouping: Grouping, levels: Levels) -> "PathModel":
+        """Return the model with the groups and the covariates' states that a table has given it."""
+        if (grouping, levels) == (self.grouping, self.levels):
+            return self
+        intercepts, fixed_x = self.has_intercepts, self.fixed_x
+        return PathModel(self.written, intercepts, grouping, fixed_x=fixed_x, levels=levels)
+
     def positions(self, nodes: Any) -> Integers:
         return np.array([self.index[node] for node in nodes], dtype=np.int64)
 
     def places(self, entry: Entry) -> list[int]:
         """Return the positions of an entry in the flat parameters. One of V has two."""
+        start = entry.group * self.p * (self.m + self.p)
         if entry.is_coefficient:
-            return [entry.row * self.m + entry.column]
+            return [start + entry.row * self.m + entry.column]
         cells = ((entry.row, entry.column), (entry.column, entry.row))
-        return [self.p * self.m + i * self.p + j for i, j in cells]
+        return [start + self.p * self.m + i * self.p + j for i, j in cells]
+
+    def by_group(self, flat: Any) -> Any:
+        """Return a view (..., groups, entries) of the flat parameters."""
+        return flat.reshape(*flat.shape[:-1], self.n_groups, self.p * (self.m + self.p))
 
     def split(self, flat: Any) -> tuple[Any, Any]:
-        """Return views of G and V, with any leading axes."""
+        """Return views of G and V, with any leading axes, from one group's flat parameters."""
         lead, cut = flat.shape[:-1], self.p * self.m
         return (
             flat[..., :cut].reshape(*lead, self.p, self.m),
             flat[..., cut:].reshape(*lead, self.p, self.p),
         )
 
+    def matrices(self, flat: Any) -> tuple[Any, Any]:
+        """Return views of every group's G (..., groups, p, m) and V (..., groups, p, p)."""
+        return self.split(self.by_group(flat))
+
     def joined(self, coefficients: Any, covariance: Any) -> Any:
-        """Return the flat parameters of G and V. It is the inverse of `split`."""
-        lead = covariance.shape[:-2]
-        return np.concatenate(
-            [matrix.reshape(*lead, -1) for matrix in (coefficients, covariance)], -1
-        )
+        """Return the flat parameters. It inverts `matrices`, and repeats a lone G and V."""
+        lead = (*covariance.shape[:-3], self.n_groups)
+        parts = [
+            np.broadcast_to(matrix, (*lead, self.p, width)).reshape(*lead, self.p * width)
+            for matrix, width in ((coefficients, self.m), (covariance, self.p))
+        ]
+        return np.concatenate(parts, axis=-1).reshape(*lead[:-1], len(self.fixed))
+
+    def padded(self, covariance: Floats) -> Floats:
+        """Return V (groups, p, p) with 1 for each variance fixed at 0, so that it inverts."""
+        return covariance + np.eye(self.p) * ~self.has_error[..., None]
 
     def residuals(self, flat: Floats) -> Floats:
-        """Return A = [I, 0] - G, which maps a case to its errors."""
+        """Return A = [I, 0] - G, which maps a case to its errors, from one group's parameters."""
         return np.eye(self.p, self.m) - self.split(flat)[0]
 
     def reduced(self, flat: Floats) -> tuple[Floats, Floats]:
-        """Return the reduced form of the model.
+        """Return the reduced form of the model, from one group's parameters or from `by_group`.
 
         That is the map (..., p, m) from the errors, covariates and constant to the nodes, and the
         nodes' covariance.
@@ -119,7 +162,20 @@ class PathModel:
 
     def averaged(self, flat: Floats) -> Floats:
         """Return, for each free parameter, the mean of `flat` over its positions."""
-        return self.summed(flat) / self.summed(np.ones_like(flat))
+        return self.summed(flat) / self._n_places
+
+    def defined(self, labelled: Mapping[str, Any], xp: Any = np) -> dict[str, Any]:
+        """Return the value of each defined parameter, given the value of each label."""
+        values = dict(labelled)
+        for name in self._definition_order:
+            values[name] = self.definitions[name].value(values, xp)
+        return {name: values[name] for name in self.definitions}
+
+    @cached_property
+    def labelled(self) -> dict[str, int]:
+        """For each label, the position in `entries` of the first that has it."""
+        numbered = reversed(list(enumerate(self.entries)))
+        return {entry.label: number for number, entry in numbered if entry.label}
 
     @cached_property
     def entry_places(self) -> Integers:
@@ -133,21 +189,21 @@ class PathModel:
 
     @cached_property
     def spouses(self) -> Flags:
-        """Whether each pair of errors may be correlated. A covariance fixed at zero is no edge."""
-        spouses = (self.split(self.source)[1] != FIXED) | (self.split(self.fixed)[1] != 0)
-        return spouses & ~np.eye(self.p, dtype=bool)
+        """Whether each pair of errors may be correlated, with shape (groups, p, p).
+
+        A covariance fixed at zero is no edge.
+        """
+        return self.matrices(self._may_be_nonzero)[1] & ~np.eye(self.p, dtype=bool)
 
     @cached_property
     def has_edge(self) -> Flags:
-        """Whether each entry of G may be other than zero."""
-        return (self.split(self.source)[0] != FIXED) | (self.split(self.fixed)[0] != 0)
+        """Whether each entry of G may be other than zero in some group."""
+        return self.matrices(self._may_be_nonzero)[0].any(axis=0)
 
     @cached_property
     def has_error(self) -> Flags:
-        """Whether each node's error variance is free or positive."""
-        return (np.diag(self.split(self.source)[1]) != FIXED) | (
-            np.diag(self.split(self.fixed)[1]) > 0
-        )
+        """Whether each node's error variance is free or positive, with shape (groups, p)."""
+        return self.matrices(self._may_be_nonzero)[1].diagonal(axis1=1, axis2=2)
 
     @cached_property
     def has_means(self) -> bool:
@@ -155,47 +211,32 @@ class PathModel:
         return any(entry.is_coefficient and entry.column == self.m - 1 for entry in self.entries)
 
     @cached_property
+    def intercept_sources(self) -> Integers:
+        """The free parameter that is each node's intercept, with shape (groups, p)."""
+        return self.matrices(self.source)[0][..., -1]
+
+    @cached_property
+    def has_own_intercept(self) -> Flags:
+        """Whether each node's intercepts are free, with no stated prior and no tie to another node.
+
+        They may be tied across the groups.
+        """
+        is_own = [
+            len({entry.stem for entry in shared}) == 1 and shared[0].prior is None
+            for shared in self.free
+        ]
+        return np.array([*is_own, False])[self.intercept_sources].all(axis=0)
+
+    @cached_property
     def has_free_intercept(self) -> Flags:
-        """Whether each node has a free intercept that shares no label with another entry."""
-        sources = self.split(self.source)[0][:, -1]
-        return np.array([source != FIXED and len(self.free[source]) == 1 for source in sources])
+        """Whether each node has intercepts of its own, which are not tied across the groups."""
+        is_single = np.append(self._n_places == 1, False)
+        return self.has_own_intercept & is_single[self.intercept_sources].all(axis=0)
 
-    def _entries(self) -> Iterator[Entry]:
-        """Yield the entries of the edges, then the variances, then the intercepts."""
-        graph, index = self.graph, self.index
-        for mark, setting in (("->", "beta"), ("<->", "covariance")):
-            for edge in (edge for edge in graph.edges if edge[1] == mark):
-                given, cell = graph.attributes.get(edge, {}), (index[edge[2]], index[edge[0]])
-                value = _fixed(given.get(setting))
-                yield Entry(" ".join(edge), mark == "->", *cell, value, given.get("label"))
-        nodes = [(node, graph.attributes.get(node, {})) for node in self.nodes]
-        for node, given in nodes:
-            value = 1.0 if "ordinal" in given else _fixed(given.get("variance"))
-            label = given.get("variance_label")
-            yield Entry(f"variance({node})", False, index[node], index[node], value, label)
-        for node, given in nodes:
-            is_named = "intercept" in given or "intercept_label" in given
-            if is_named or (self.has_intercepts and "latent" not in given):
-                value, label = _fixed(given.get("intercept")), given.get("intercept_label")
-                yield Entry(f"intercept({node})", True, index[node], self.m - 1, value, label)
+    @cached_property
+    def _n_places(self) -> Floats:
+        return self.summed(np.ones(len(self.fixed)))
 
-
-def _fixed(value: float | str | None) -> float | None:
-    return None if value is None or isinstance(value, str) else value
-
-
-def _tied(entries: list[Entry]) -> list[Entry]:
-    """Fix every entry that shares its label with a fixed entry."""
-    labelled: dict[str | None, list[Entry]] = {}
-    for entry in entries:
-        if entry.label:
-            labelled.setdefault(entry.label, []).append(entry)
-    values = {}
-    for label, shared in labelled.items():
-        fixed = {entry.value for entry in shared} - {None}
-        if len(fixed) > 1 or len({entry.is_coefficient for entry in shared}) > 1:
-            cause = "are fixed at different values" if len(fixed) > 1 else "are of different kinds"
-            names = listed(entry.name for entry in shared)
-            raise SpecError(f"{names} share the label {label!r}, but {cause}.")
-        values[label] = fixed.pop() if fixed else None
-    return [entry._replace(value=values.get(entry.label, entry.value)) for entry in entries]
+    @property
+    def _may_be_nonzero(self) -> Flags:
+        return (self.source != FIXED) | (self.fixed != 0)

@@ -7,9 +7,11 @@ import numpy as np
 
 from pgmlatent.core.arrays import Flags, Floats
 from pgmlatent.core.errors import listed
-from pgmlatent.families.gaussian.prior import NetworkPrior
-from pgmlatent.families.gaussian.structure import Entry, PathModel
+from pgmlatent.families.gaussian.entries import Entry
+from pgmlatent.families.gaussian.network_prior import NetworkPrior
+from pgmlatent.families.gaussian.structure import PathModel
 from pgmlatent.inference.symmetries import Align, SignChanges
+from pgmlatent.priors.giw_transform import NONE
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,7 @@ class LatentSigns:
         edges = np.argwhere(np.tril(prior.distribution.spouses))
         ends = [
             *self._of_coefficients,
-            *[self._marks()] * len(prior.nodes),
+            *[self._marks()] * prior.n_scales,
             *(self._marks(*prior.nodes[pair]) for pair in edges),
             *[self._marks()] * self.n_gaps,
         ]
@@ -50,10 +52,7 @@ class LatentSigns:
         if not self.log_count:
             return draws
         # The standardised coefficients choose the signs, and the flat parameters follow them.
-        of_columns = np.ones((len(self._flips), structure.m))
-        of_columns[:, : structure.n_latent][self._flips] = -1
-        products = of_columns[:, : structure.p, None] * of_columns[:, None]
-        of_flat = structure.joined(products, products[..., : structure.p])
+        of_flat = self._of_flat(self._flips)
         of_gaps = np.ones((len(self._flips), self.n_gaps))
         changes = self._changes(np.hstack([self._signs(self._of_coefficients), of_flat, of_gaps]))
         flats = np.vstack([pivot if reference is None else reference, draws])
@@ -65,11 +64,18 @@ class LatentSigns:
         # Adding zero removes the sign of a fixed zero.
         return changes.towards(target)(values[1:])[:, structure.n_coefficients :] + 0.0
 
+    def broken_by_priors(self) -> Floats:
+        """Return the signs (changes, entries) that keep the likelihood, but move a prior's mean."""
+        if not (ends := self._of_prior_means):
+            return np.zeros((0, len(self.structure.fixed)))
+        flips = _null_space(self._rules, self._n_latent)
+        return self._of_flat(flips[(flips.astype(int) @ np.transpose(ends) % 2).any(axis=1)])
+
     def twin_warnings(self) -> tuple[str, ...]:
         """Nodes that can trade places make copies of each mode that are not counted here."""
         structure = self.structure
         twins: dict[tuple[bytes, bytes], list[str]] = {}
-        fixed = structure.split(structure.fixed)[0]
+        fixed = structure.matrices(structure.fixed)[0][0]
         for j, node in enumerate(structure.graph.latent):
             if structure.has_edge[:, j].any():
                 key = structure.has_edge[:, j].tobytes(), abs(fixed[:, j]).tobytes()
@@ -83,16 +89,41 @@ class LatentSigns:
 
     @cached_property
     def _flips(self) -> Flags:
-        """A basis (flips, latent nodes) of the sets of nodes that can change sign together."""
-        structure, prior = self.structure, self.prior
-        rules = [self._ends(entry) for entry in structure.entries if entry.value]
-        for first, *others in structure.free:
-            rules += [self._ends(first) ^ self._ends(other) for other in others]
+        """A basis (flips, latent nodes of all groups) of the sets that can change sign together."""
+        prior, rules = self.prior, self._rules + self._of_prior_means
         if prior is not None:
+            ends = self._of_coefficients
+            rules += [ends[a] ^ ends[b] for a, b in enumerate(prior.transform.anchors) if b != NONE]
+            rules += [ends[a] for a in np.flatnonzero(prior.transform.means)]
             for district in prior.distribution.districts:
                 correlated = np.argwhere(np.tril(prior.distribution.among(district).scale, -1))
                 rules += [self._marks(*pair) for pair in prior.nodes[district][correlated]]
-        return _null_space(rules, structure.n_latent)
+        return _null_space(rules, self._n_latent)
+
+    @property
+    def _n_latent(self) -> int:
+        return self.structure.n_groups * self.structure.n_latent
+
+    @property
+    def _rules(self) -> list[Flags]:
+        """The sets of nodes of which an even number must change sign, to keep the likelihood."""
+        rules = [self._ends(entry) for entry in self.structure.entries if entry.value]
+        for first, *others in self.structure.free:
+            rules += [self._ends(first) ^ self._ends(other) for other in others]
+        return rules
+
+    @property
+    def _of_prior_means(self) -> list[Flags]:
+        return [self._ends(entry) for entry in self._coefficients if entry.prior and entry.prior[0]]
+
+    def _of_flat(self, flips: Flags) -> Floats:
+        """Return what each of these flips does to the flat parameters."""
+        structure = self.structure
+        of_columns = np.ones((len(flips), structure.n_groups, structure.m))
+        shape = (len(flips), structure.n_groups, structure.n_latent)
+        of_columns[..., : structure.n_latent][flips.reshape(shape)] = -1
+        products = of_columns[..., : structure.p, None] * of_columns[..., None, :]
+        return structure.joined(products, products[..., : structure.p])
 
     @property
     def _coefficients(self) -> list[Entry]:
@@ -112,16 +143,18 @@ class LatentSigns:
 
     def _signs(self, ends: list[Flags]) -> Floats:
         """Return what each flip does to values that have these latent nodes at their ends."""
-        marks = np.reshape(ends, (len(ends), self.structure.n_latent))
+        marks = np.reshape(ends, (len(ends), self._n_latent))
         return (-1.0) ** (self._flips.astype(int) @ marks.T)
 
     def _ends(self, entry: Entry) -> Flags:
-        return self._marks(entry.row, entry.column)
+        p = self.structure.p
+        return self._marks(*(entry.group * p + end for end in (entry.row, entry.column) if end < p))
 
     def _marks(self, *nodes: int) -> Flags:
-        """Mark the latent nodes that occur an odd number of times."""
-        n_latent = self.structure.n_latent
-        return np.bincount(np.array(nodes, dtype=int), minlength=n_latent)[:n_latent] % 2 == 1
+        """Mark the latent nodes that occur an odd number of times. Node i of group g is g p + i."""
+        structure = self.structure
+        counts = np.bincount(np.array(nodes, dtype=int), minlength=structure.n_groups * structure.p)
+        return counts.reshape(structure.n_groups, -1)[:, : structure.n_latent].ravel() % 2 == 1
 
 
 def _null_space(rules: list[Flags], size: int) -> Flags:

@@ -6,16 +6,18 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.evidence.giw_constant import LogConstant, log_constant
 from pgmlatent.families.gaussian.centring import Centring
 from pgmlatent.families.gaussian.conjugate import CoefficientRegression, coefficient_conditional
-from pgmlatent.families.gaussian.fitting import parameter_table, table_lines
 from pgmlatent.families.gaussian.giw_gradient import GradientEstimator, LogConstantGradient
 from pgmlatent.families.gaussian.layout import GaussianLayout
 from pgmlatent.families.gaussian.likelihood import complete
+from pgmlatent.families.gaussian.lines import line_names, line_supports, table_lines, with_defined
+from pgmlatent.families.gaussian.network_prior import error_cells, spouses_among
 from pgmlatent.families.gaussian.parameters import square_root
 from pgmlatent.families.gaussian.scaled import ScaledNetwork
 from pgmlatent.families.gaussian.starts import GaussianStarts
@@ -45,7 +47,7 @@ class Approximation(NamedTuple):
 
     def distribution(self, structure: PathModel) -> GIWDistribution:
         nodes = self.nodes.astype(int)
-        return GIWDistribution(structure.spouses[np.ix_(nodes, nodes)], self.powers, self.scale)
+        return GIWDistribution(spouses_among(structure, nodes), self.powers, self.scale)
 
     def draw(self, structure: PathModel, rng: np.random.Generator, n: int) -> Floats:
         noise = rng.standard_normal((n, len(self.mean))) @ square_root(self.covariance).T
@@ -55,8 +57,10 @@ class Approximation(NamedTuple):
     def flat(self, structure: PathModel, coefficients: Floats, errors: Floats) -> Floats:
         """Return uncentred flat parameters from draws (n, coefficients) and (n, nodes, nodes)."""
         nodes, rest = self.nodes.astype(int), len(structure.free) - len(self.mean)
-        flat = structure.spread(np.pad(coefficients, [(0, 0), (0, rest)]))
-        structure.split(flat)[1][:, nodes[:, None], nodes] = errors
+        free = np.pad(coefficients, [(0, 0), (0, rest)])
+        is_entry = spouses_among(structure, nodes) | np.eye(len(nodes), dtype=bool)
+        free[:, structure.source[error_cells(structure, nodes)[is_entry]]] = errors[:, is_entry]
+        flat = structure.spread(free)
         return Centring(self.centres, self.floats == 1).restored(structure, flat)
 
 
@@ -64,8 +68,8 @@ class Approximation(NamedTuple):
 class GaussianVariationalBayes:
     """Variational Bayes for a Gaussian network.
 
-    A point holds Cholesky factors of the expected scatter C and of the errors' expected precision
-    W.
+    A point holds, for each group, Cholesky factors of the expected scatter C and of the errors'
+    expected precision W.
     """
 
     network: ScaledNetwork
@@ -73,10 +77,17 @@ class GaussianVariationalBayes:
 
     def __post_init__(self) -> None:
         structure = self.network.structure
-        if exact := [structure.nodes[i] for i in np.flatnonzero(~structure.has_error)]:
+        if exact := [structure.nodes[i] for i in np.flatnonzero(~structure.has_error.all(axis=0))]:
             raise SpecError(
                 f"The variational bound needs an error in every node, and {listed(exact)} has its "
                 "variance fixed at zero. Free it, or use another method."
+            )
+        prior = self.network.prior
+        if names := [structure.nodes[i % structure.p] for i in prior.nodes[prior.is_rescaled]]:
+            raise SpecError(
+                f"The variance of {listed(dict.fromkeys(names))} is fixed or shared, and it has a "
+                "bidirected edge, so the variational updates have no closed form. Use sample, or "
+                'the evidence by method="bridge".'
             )
 
     @property
@@ -128,80 +139,98 @@ class GaussianVariationalBayes:
         bound = self.bound(optimum.best.point)
         n = int(np.clip(_MOST_VALUES / len(structure.fixed), 100, _DRAWS))
         draws = approximation.draw(structure, np.random.default_rng(self.seed), n)
-        errors = structure.split(draws.mean(axis=0))[1][network.prior.error_cells]
+        errors = network.prior.errors(draws.mean(axis=0))
         (mean,) = approximation.flat(structure, approximation.mean[None], errors[None])
         warnings = (*bound.warnings, *network.prior_warnings(mean))
         notes = network.bayesian_notes
         if bound.std_error > 0:
             notes += (f"The bound has a Monte Carlo error of {bound.std_error:.2g}.",)
-        table = parameter_table(
-            structure, estimate=mean, std_error=standard_deviations(draws - mean)
+        lines = with_defined(structure, draws[:, structure.entry_places])
+        estimates = lines.mean(axis=0)
+        estimates[: len(structure.entries)] = mean[structure.entry_places]
+        errors = standard_deviations(lines - estimates)
+        table = pd.DataFrame(
+            {"estimate": estimates, "std_error": errors}, line_names(network.thresholds)
         )
+        described = replace(table_lines(network), supports=line_supports(network.thresholds))
         return Estimate(
             GaussianLayout(structure),
             mean,
             optimum,
             network.likelihood.evaluate(network.restored(mean, -1))[0],
-            lambda: FitDetails(table, warnings, notes, lines=table_lines(network)),
+            lambda: FitDetails(table, warnings, notes, lines=described),
             approximation._asdict(),
         )
 
     def _start(self, flat: Floats) -> Floats:
-        residuals = self.network.structure.residuals(flat)
-        precision = np.linalg.inv(self.network.structure.split(flat)[1])
-        quadratic_form = residuals.T @ precision @ residuals
-        scatter = np.zeros_like(quadratic_form)
-        complete(self.network.patterns, quadratic_form, np.zeros(0), scatter)
-        return self._point(scatter, precision)
+        structure = self.network.structure
+        residuals = structure.residuals(structure.by_group(flat))
+        precision = np.linalg.inv(structure.matrices(flat)[1])
+        return self._point(self._completed(residuals.mT @ precision @ residuals)[0], precision)
+
+    def _completed(self, quadratic_forms: Floats) -> tuple[Floats, float]:
+        """Return each group's expected scatter, and the entropy of the hidden values."""
+        scatters = np.zeros_like(quadratic_forms)
+        groups = zip(self.network.patterns, quadratic_forms, scatters, strict=True)
+        total = sum(complete(cases, form, np.zeros(0), scatter) for cases, form, scatter in groups)
+        return scatters, -total / 2
 
     def _point(self, scatter: Floats, precision: Floats) -> Floats:
-        padded = scatter + np.diag(1e-12 * np.diag(scatter) + 1e-300)
-        roots = [np.linalg.cholesky(matrix).ravel() for matrix in (padded, precision)]
-        return np.concatenate(roots) / self._units
+        padded = scatter + np.eye(scatter.shape[-1]) * (1e-12 * scatter + 1e-300)
+        roots = [
+            np.linalg.cholesky(matrix).reshape(len(matrix), -1) for matrix in (padded, precision)
+        ]
+        return (np.hstack(roots) / self._units).ravel()
 
     def _pass(self, point: Floats, reference: "_Pass | None") -> "_Pass":
         """Update q(coefficients), q(hidden values) and q(V) in turn."""
-        network, regression, prior = self.network, self._regression, self.network.prior
-        structure, n = network.structure, network.cases.n_rows
+        network, regressions, prior = self.network, self._regressions, self.network.prior
+        structure, sizes = network.structure, network.group_sizes
         p, m = structure.p, structure.m
-        rows, columns = regression.rows, regression.columns
-        scatter_root, precision_root = np.split(point * self._units, [m * m])
+        roots = np.split(point.reshape(len(sizes), -1) * self._units, [m * m], axis=1)
         scatter, precision = (
-            root @ root.T for root in (scatter_root.reshape(m, m), precision_root.reshape(p, p))
+            root @ root.mT for root in (roots[0].reshape(-1, m, m), roots[1].reshape(-1, p, p))
         )
 
-        coefficient_precision, linear_term = coefficient_conditional(regression, precision, scatter)
+        parts = map(coefficient_conditional, regressions, precision, scatter)
+        coefficient_precision, linear_term = (sum(terms) for terms in zip(*parts, strict=True))
         covariance = np.linalg.inv(coefficient_precision)
-        flat = structure.fixed.copy()
         mean = covariance @ linear_term
-        structure.split(flat)[0][rows, columns] = mean[regression.sources]
-        residuals = structure.residuals(flat)
-        entry_covariance = covariance[np.ix_(regression.sources, regression.sources)]
-        divergence = ((np.diag(covariance) + mean**2) / prior.deviations**2 - 1).sum() / 2
+        flat = structure.spread(np.pad(mean, (0, len(structure.free) - len(mean))))
+        residuals = structure.residuals(structure.by_group(flat))
+        standard = prior.standard(mean)
+        divergence = ((prior.normal[0] * covariance).sum() + standard @ standard - len(mean)) / 2
         divergence += np.log(
             prior.deviations * np.diag(np.linalg.cholesky(coefficient_precision))
         ).sum()
 
-        quadratic_form = residuals.T @ precision @ residuals
-        scatter = np.zeros((m, m))
-        np.add.at(
-            quadratic_form,
-            np.ix_(columns, columns),
-            entry_covariance * precision[np.ix_(rows, rows)],
-        )
-        entropy = -complete(network.patterns, quadratic_form, np.zeros(0), scatter) / 2
+        quadratic_forms = residuals.mT @ precision @ residuals
+        for (rows, columns, sources, *_), form, of_errors in zip(
+            regressions, quadratic_forms, precision, strict=True
+        ):
+            spread = covariance[np.ix_(sources, sources)] * of_errors[np.ix_(rows, rows)]
+            np.add.at(form, np.ix_(columns, columns), spread)
+        scatter, entropy = self._completed(quadratic_forms)
 
-        squares = residuals @ scatter @ residuals.T
-        np.add.at(squares, np.ix_(rows, rows), entry_covariance * scatter[np.ix_(columns, columns)])
-        distribution = prior.distribution.updated(n, (squares + squares.T)[prior.error_cells] / 2)
-        variances = np.diag(structure.split(structure.fixed)[1])
-        rest = entropy - divergence - n * p * math.log(2 * math.pi) / 2
+        squares = residuals @ scatter @ residuals.mT
+        for (rows, columns, sources, *_), total, of_cases in zip(
+            regressions, squares, scatter, strict=True
+        ):
+            spread = covariance[np.ix_(sources, sources)] * of_cases[np.ix_(columns, columns)]
+            np.add.at(total, np.ix_(rows, rows), spread)
+        pooled = prior.pooled((squares + squares.mT) / 2)
+        distribution = prior.distribution.updated(prior.n_cases(sizes), pooled)
+        variances = structure.matrices(structure.fixed)[1].diagonal(axis1=1, axis2=2)
+        rest = entropy - divergence - sizes.sum() * p * math.log(2 * math.pi) / 2
         is_fixed = variances > 0
-        fixed = variances[is_fixed]
-        rest -= (n * np.log(fixed) + np.diag(squares)[is_fixed] / fixed).sum() / 2
-        precision = np.diag(1 / np.where(is_fixed, variances, 1))
+        variances = np.where(is_fixed, variances, 1)
+        of_fixed = (
+            sizes[:, None] * np.log(variances) + squares.diagonal(axis1=1, axis2=2) / variances
+        )
+        rest -= of_fixed[is_fixed].sum() / 2
+        precision = np.eye(p) / variances[..., None]
         gradient = self._gradient_estimator.at(distribution)
-        precision[prior.error_cells] = gradient.precision
+        prior.copied(gradient.precision, precision)
         change = (
             0.0
             if reference is None
@@ -220,8 +249,9 @@ class GaussianVariationalBayes:
         return np.append(of_scatter, np.repeat(1 / sizes[:p], p))
 
     @cached_property
-    def _regression(self) -> CoefficientRegression:
-        return CoefficientRegression.of(self.network.prior)
+    def _regressions(self) -> list[CoefficientRegression]:
+        groups = range(self.network.structure.n_groups)
+        return [CoefficientRegression.of(self.network.prior, group) for group in groups]
 
     @cached_property
     def _gradient_estimator(self) -> GradientEstimator:

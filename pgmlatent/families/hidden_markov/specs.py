@@ -9,7 +9,7 @@ import pandas as pd
 
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import DataError, LimitError, SpecError, listed
-from pgmlatent.core.options import one_of, whole_number
+from pgmlatent.core.options import one_of, true_or_false, whole_number
 from pgmlatent.data.labelled import LabelledArray, distinct_names, is_labelled
 from pgmlatent.data.sequences import SequenceTable
 from pgmlatent.data.states import DiscreteColumn, States, numbered
@@ -22,7 +22,6 @@ from pgmlatent.families.hidden_markov.layout import (
 )
 from pgmlatent.families.hidden_states.arguments import (
     MOST_STATES,
-    checked_flag,
     checked_normals,
     checked_probabilities,
     checked_rates,
@@ -70,7 +69,7 @@ class HiddenMarkovSpec:
         else:
             one_of("emission", emission, _KINDS)
         is_diagonal = one_of("covariance", covariance, ("full", "diagonal")) == "diagonal"
-        is_tied = checked_flag("equal_variances", equal_variances)
+        is_tied = true_or_false("equal_variances", equal_variances)
         kinds = emission.values() if isinstance(emission, dict) else [emission]
         if is_tied and "gaussian" not in kinds:
             raise SpecError(

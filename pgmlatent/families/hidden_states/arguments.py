@@ -15,13 +15,6 @@ _ROUNDING = 0.0101
 _LARGEST_RATE = 1e9
 
 
-def checked_flag(name: str, given: Any) -> bool:
-    """Refuse text and lists, any of which would count as True."""
-    if not isinstance(given, bool | np.bool_):
-        raise SpecError(f"{name} must be True or False; got {given!r}.")
-    return bool(given)
-
-
 def checked_probabilities(
     name: str, given: Any, axes: tuple[States, ...], dims: tuple[str, ...] = ()
 ) -> Floats:

@@ -10,13 +10,19 @@ import pandas as pd
 
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import LimitError, SpecError
-from pgmlatent.core.options import RandomSeed, generator, one_of, positive_number, whole_number
+from pgmlatent.core.options import (
+    RandomSeed,
+    generator,
+    one_of,
+    positive_number,
+    true_or_false,
+    whole_number,
+)
 from pgmlatent.data.checks import warn_of_ties
 from pgmlatent.data.sequences import RowRoles, SequenceTable, require_room
 from pgmlatent.families.hidden_states import approximation
 from pgmlatent.families.hidden_states.arguments import (
     MOST_STATES,
-    checked_flag,
     checked_normals,
     checked_probabilities,
 )
@@ -268,7 +274,7 @@ class GaussianMixture(_NormalMixture, FittableModel[MixtureLayout], saved_as="Ga
             columns = means.columns
         k = whole_number("n_components", n_components)
         super().__init__(k, covariance, columns, concentration, prior)
-        self._equal_variances = checked_flag("equal_variances", equal_variances)
+        self._equal_variances = true_or_false("equal_variances", equal_variances)
         given = [value is not None for value in (weights, means, covariances)]
         if any(given):
             if not (all(given) and self.columns):

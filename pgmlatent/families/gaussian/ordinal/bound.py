@@ -1,9 +1,10 @@
 """A Gaussian network with ordinal nodes, bound to its data.
 
-Its likelihood has no closed form, so it has only Gibbs sampling and bridge sampling.
+Its likelihood has no closed form, so it has only least squares, Gibbs sampling and bridge sampling.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NoReturn
@@ -14,22 +15,27 @@ from pgmlatent.core.arrays import Floats
 from pgmlatent.core.budget import Pace
 from pgmlatent.core.errors import LimitError, SpecError, listed
 from pgmlatent.core.parallel import Workers
+from pgmlatent.data.design import SampledUnits
 from pgmlatent.evidence.bridge import Bridge, require_enough
-from pgmlatent.evidence.laplace import find_mode
 from pgmlatent.evidence.scoring import EvidenceOptions, Score
 from pgmlatent.families.gaussian.bound import ORDINAL_PARTICLES, BoundGaussianNetwork
 from pgmlatent.families.gaussian.conditioning import distinct_rows
-from pgmlatent.families.gaussian.probit_density import ProbitDensity
-from pgmlatent.families.gaussian.responses import Responses
-from pgmlatent.families.gaussian.sampling import OrdinalGibbs, is_conjugate
-from pgmlatent.inference.density import CompiledDensity
+from pgmlatent.families.gaussian.fisher_scoring import FisherScoring
+from pgmlatent.families.gaussian.fitting import GaussianMaximum
+from pgmlatent.families.gaussian.ordinal.least_squares import LeastSquares
+from pgmlatent.families.gaussian.ordinal.probit_density import ProbitDensity
+from pgmlatent.families.gaussian.ordinal.report import least_squares_report
+from pgmlatent.families.gaussian.ordinal.sampling import OrdinalGibbs, first_approximation
+from pgmlatent.families.gaussian.ordinal.statistics import SampleStatistics
+from pgmlatent.families.gaussian.report.moments import MomentFit
+from pgmlatent.families.gaussian.sampling import is_conjugate
 from pgmlatent.inference.likelihood import Likelihood
-from pgmlatent.inference.normal import Normal, require_covariance_fits
+from pgmlatent.inference.normal import MAX_SIZE
 from pgmlatent.inference.restarts import SearchOptions
 from pgmlatent.inference.sampling import SamplingOptions, run_chains
-from pgmlatent.inference.symmetries import NoSymmetries
-from pgmlatent.model.abilities import EvidencePlan
+from pgmlatent.model.abilities import Estimate, EvidencePlan, FitDetails, StandardErrors
 from pgmlatent.model.scorer import FamilyScorer, with_note_on_copies
+from pgmlatent.model.standard_errors import ErrorOptions
 from pgmlatent.priors.block import PriorBlock
 from pgmlatent.priors.exponential import ExponentialBlock
 from pgmlatent.priors.product import ProductBlock
@@ -55,14 +61,22 @@ class BoundOrdinalNetwork(BoundGaussianNetwork):
         gaps = np.ones((n, self.symmetries.n_gaps))
         return np.hstack([super().starts(n, seed, workers), gaps])
 
-    def maximise(
-        self,
-        search: SearchOptions,
-        seed: np.random.SeedSequence,
-        estimate: str,
-        init: Floats | None,
-    ) -> NoReturn:
-        self._refuse("fit")
+    def report(
+        self, estimate: Estimate, options: ErrorOptions, units: SampledUnits | None
+    ) -> tuple[FitDetails, StandardErrors]:
+        if options.kind in ("observed", "outer_product"):
+            raise SpecError(
+                f"With ordinal nodes the standard errors are always robust. Leave out "
+                f'standard_errors="{options.kind}".'
+            )
+        maximum = GaussianMaximum(self._least_squares, estimate.optimum)
+        units = units or SampledUnits.of_rows(self.cases.weights)
+        return least_squares_report(maximum, units, options.design.counts_column)
+
+    def moment_fits(self, flat: Floats) -> Sequence[MomentFit]:
+        scoring, gaps = self._least_squares, flat[len(self.structure.fixed) :]
+        point = FisherScoring.point(scoring, self._for_scoring(scoring, flat))
+        return scoring.fits(np.append(point, gaps))
 
     def approximate(
         self, search: SearchOptions, seed: np.random.SeedSequence, init: Floats | None
@@ -70,14 +84,13 @@ class BoundOrdinalNetwork(BoundGaussianNetwork):
         self._refuse("The variational bound")
 
     def gibbs_sampler(self, options: SamplingOptions) -> OrdinalGibbs:
+        """Closed-form updates mix slowly, so they serve only if a mass matrix is too large."""
         network, normal = self.network, None
-        likelihood = network.likelihood_of(Responses(network, 0).patterns)
-        if not is_conjugate(network):
-            require_covariance_fits(network.prior.size, "This method")
-            start = network.prior.points(self._starts.usual)
-            mode = find_mode(CompiledDensity.of(likelihood, network.prior), [start], NoSymmetries())
-            normal = mode.normal if mode.is_maximum else _no_wider_than_the_prior(mode.normal)
-        return OrdinalGibbs(network, normal, likelihood.seconds, options.target_accept)
+        if not (
+            is_conjugate(network) and network.prior.size + len(self.structure.ordinal) > MAX_SIZE
+        ):
+            normal = first_approximation(network, self._starts.usual)
+        return OrdinalGibbs(network, normal, options.target_accept)
 
     def pointwise_cost_warning(self, n_draws: int) -> str | None:
         n_ordinal = len(self.structure.ordinal)
@@ -98,10 +111,26 @@ class BoundOrdinalNetwork(BoundGaussianNetwork):
         }
         return replace(super().evidence_plan(scorer), approximations=(), methods=methods)
 
+    def _fisher_scoring(self, *, has_prior: bool) -> FisherScoring:
+        if has_prior:
+            self._refuse('estimate="map"')
+        return self._least_squares
+
+    @cached_property
+    def _least_squares(self) -> LeastSquares:
+        network = super()._fisher_scoring(has_prior=False).network
+        groups = range(self.structure.n_groups)
+        return LeastSquares(
+            network, False, [SampleStatistics.of(network, group) for group in groups]
+        )
+
+    def _log_likelihood(self, maximum: GaussianMaximum) -> float:
+        return math.nan
+
     def _refuse(self, verb: str) -> NoReturn:
         raise SpecError(
             f"{verb} needs continuous nodes, but {listed(self.structure.ordinal)} is ordinal. Use "
-            'sample with method="gibbs", and pass its trace as posterior=.'
+            'fit, or sample with method="gibbs".'
         )
 
     def _with_gaps(self, prior: PriorBlock) -> PriorBlock:
@@ -137,10 +166,10 @@ class BoundOrdinalNetwork(BoundGaussianNetwork):
         return run_chains(sampler, self.prior.points(starts), options).draws
 
     def _given_points(self, scorer: FamilyScorer) -> Floats:
-        if self.network.prior.is_unit.any():
+        if self.network.prior.has_working_scales:
             raise SpecError(
-                "A trace lacks the working scales of ordinal nodes with bidirected edges. Leave "
-                "posterior= out."
+                "Under a prior whose scale is not diagonal, a trace lacks the working scales of "
+                "ordinal nodes with bidirected edges. Leave posterior= out."
             )
         draws = scorer.given_draws()
         assert draws is not None
@@ -158,10 +187,3 @@ class BoundOrdinalNetwork(BoundGaussianNetwork):
             density.evaluate(np.concatenate(self._drawn_points(trial)))
         draws = max(2 * _TIMED_DRAWS, pace.affordable(options.draws, 1))
         return replace(options, draws=draws, tune=draws // 2)
-
-
-def _no_wider_than_the_prior(normal: Normal) -> Normal:
-    """Away from a proper maximum the curvature may be next to none in some direction."""
-    vectors, deviations, _ = np.linalg.svd(normal.factor)
-    covariance = vectors * np.minimum(deviations, 1) ** 2 @ vectors.T
-    return Normal(normal.mean, np.linalg.cholesky(covariance))

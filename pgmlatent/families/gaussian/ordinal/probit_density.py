@@ -9,7 +9,7 @@ import numpy as np
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import LimitError
 from pgmlatent.families.gaussian.cases import GaussianCases
-from pgmlatent.families.gaussian.conditioning import distinct_rows, log_likelihoods
+from pgmlatent.families.gaussian.conditioning import distinct_rows, grouped_log_likelihoods
 from pgmlatent.families.gaussian.layout import GaussianLayout
 from pgmlatent.inference.density import Evaluation
 from pgmlatent.priors.block import PriorBlock, transform_each
@@ -35,12 +35,14 @@ class ProbitDensity:
     particles: int = _PARTICLES
 
     def __post_init__(self) -> None:
-        n_rows, n_nodes = len(self._rows[0]), len(self.cases.structure.ordinal)
+        n_rows, n_nodes = len(self._distinct.weights), len(self.cases.structure.ordinal)
         if n_nodes > 1 and n_rows * n_nodes * self.particles > MOST_WORK:
             raise LimitError(
                 f"The evidence of {n_nodes} ordinal nodes in {n_rows:,} distinct rows cannot be "
                 f"found precisely: it needs {self.particles} or more particles for each cell, and "
-                f"the limit is {MOST_WORK:,} in all. Compare models by az.loo of their traces."
+                f"the limit is {MOST_WORK:,} in all. Compare the models' fits instead: nested ones "
+                "by fit.difference_test(other, data), and others by the scaled CFI and RMSEA in "
+                "fit.measures."
             )
 
     @property
@@ -71,13 +73,19 @@ class ProbitDensity:
     def _log_likelihoods(
         self, points: Floats, particles: int, rng: np.random.Generator | None
     ) -> Floats:
-        values, weights = self._rows
+        cases = self._distinct
         parts = np.array_split(points, len(points) // _POINTS_AT_ONCE + 1)
         sets = (self.layout.parameters(self.prior.parameters(part)) for part in parts)
-        return np.concatenate([log_likelihoods(s, values, particles, rng) @ weights for s in sets])
+        logs = (grouped_log_likelihoods(by_group, cases, particles, rng) for by_group in sets)
+        return np.concatenate([part @ cases.weights for part in logs])
 
     @cached_property
-    def _rows(self) -> tuple[Floats, Floats]:
-        """The distinct rows and their total weights."""
-        values, copies = distinct_rows(self.cases.values)
-        return values, np.bincount(copies, self.cases.weights).astype(float)
+    def _distinct(self) -> GaussianCases:
+        """The distinct rows of each group, with their total weights."""
+        cases = self.cases
+        rows, copies = distinct_rows(np.column_stack([cases.values, cases.groups]))
+        firsts = np.empty(len(rows), dtype=np.int64)
+        firsts[copies] = np.arange(len(copies))
+        return replace(
+            cases.select(firsts), weights=np.bincount(copies, cases.weights).astype(float)
+        )

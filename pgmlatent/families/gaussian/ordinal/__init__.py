@@ -1,0 +1,1 @@
+"""Ordinal nodes: their least-squares fit, their sampler and their evidence."""

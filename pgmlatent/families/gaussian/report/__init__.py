@@ -1,0 +1,1 @@
+"""What the fit of a Gaussian network reports beyond its estimates."""
