@@ -89,7 +89,7 @@ def named_networks(
     if family != "gaussian":
         return {
             name: _directed_class(source, family)(
-                source.graph, **_given(discrete), **source.options
+                source.graph, **_given(discrete), **({} if source.is_gaussian else source.options)
             )
             for name, source in sources.items()
         }
@@ -112,7 +112,8 @@ def modelled_data(table: InputTable, gaussian: GaussianOptions, networks: Iterab
 
 def is_mixed(source: ModelSource) -> bool:
     graph = source.graph
-    return bool(source.options) or any(kinds_of(graph, node) for node in graph.nodes)
+    has_settings = bool(source.options) and not source.is_gaussian
+    return has_settings or any(kinds_of(graph, node) for node in graph.nodes)
 
 
 def _directed_class(source: ModelSource, family: str | None) -> type[Any]:
@@ -176,11 +177,12 @@ def _fitted_network(path: Path) -> Network:
 def assignments(words: Words, network: Network) -> dict[str, Any]:
     """Read NODE=VALUE."""
     texts = _by_node(words, network)
-    graph, is_gaussian = network.graph, isinstance(network, GaussianNetwork)
-    return {
-        node: number(node, text) if is_gaussian or is_numeric(graph, node) else text
-        for node, text in texts.items()
-    }
+    if isinstance(network, GaussianNetwork):
+        structure = network._known_structure
+        numeric = texts.keys() - {*structure.ordinal, *structure.levels, structure.grouping.column}
+    else:
+        numeric = {node for node in texts if is_numeric(network.graph, node)}
+    return {node: number(node, text) if node in numeric else text for node, text in texts.items()}
 
 
 def likelihoods(words: Words, network: Network) -> dict[str, Any]:

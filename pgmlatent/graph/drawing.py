@@ -198,7 +198,10 @@ def _arcs(start: Floats, end: Floats, centre: Floats, may_be_straight: bool) -> 
     middle = (start + end) / 2
     length = np.linalg.norm(chord) + 1e-9
     normal = np.array([-chord[1], chord[0]]) / length
-    bulge = np.copysign(0.3 + 0.12 * length, normal @ (middle - centre + 1e-6)) * normal
+    bulge = (
+        np.copysign(max(0.3 + 0.12 * length, 0.25 * length), normal @ (middle - centre + 1e-6))
+        * normal
+    )
     for size in (0, 0.25, -0.25, *_BULGES) if may_be_straight else _BULGES:
         yield _curve(np.array([start, middle + size * bulge, end]))
 

@@ -498,8 +498,8 @@ def in_either_syntax(graph: Graph | str, **lavaan_options: Any) -> Graph:
         return Graph.from_lavaan(graph, **lavaan_options)
     if lavaan_options:
         raise SpecError(
-            f"{listed(lavaan_options)} applies only to a model in lavaan's syntax. In a graph, mark "
-            "the nodes, as in [ordinal] or [variance=1]."
+            f"{listed(lavaan_options)} applies only to a model in lavaan's syntax. In a graph, "
+            "mark the nodes, as in [ordinal] or [variance=1]."
         )
     return as_graph(graph)
 

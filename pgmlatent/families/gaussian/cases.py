@@ -25,7 +25,9 @@ from pgmlatent.families.gaussian.structure import PathModel
 
 MAX_ORDINAL_STATES = 50
 _FOR_BLANK_COVARIATES = (
-    "Pass fixed_x=False to GaussianNetwork, which makes the covariates jointly normal."
+    "Pass fixed_x=False to GaussianNetwork, which makes the covariates jointly normal. To model "
+    "this one alone, remove [covariate] and give it an edge from each other covariate; in lavaan's "
+    "syntax, add `{node} ~` followed by the other covariates."
 )
 _FOR_TEXT = (
     "Code categories as columns of 0 and 1, or mark ordered ones [ordinal]. A covariate has "
@@ -177,7 +179,7 @@ def encode(
         )
     for node in written.covariates if structure.fixed_x else ():
         is_blank = np.isnan(values[:, structure.index[dummies_of(node, levels)[0]]])
-        require_whole_covariate(node, is_blank, index, _FOR_BLANK_COVARIATES)
+        require_whole_covariate(node, is_blank, index, _FOR_BLANK_COVARIATES.format(node=node))
     return GaussianCases(structure, values, counts[counted], index, states, grouping.codes(columns))
 
 
