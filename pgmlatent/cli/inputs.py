@@ -105,6 +105,8 @@ def named_networks(
 def modelled_data(table: InputTable, gaussian: GaussianOptions, networks: Iterable[Network]) -> Any:
     """Return the table as sample moments, or else with any column of groups that was left out."""
     if gaussian.sample_size is not None:
+        if "group" in gaussian.network:
+            raise SpecError("--sample-size takes one matrix, so --group needs the rows instead.")
         return SampleMoments(table.whole, gaussian.sample_size)
     groups = {n._options.get("group") for n in networks if isinstance(n, GaussianNetwork)} - {None}
     return table.data.assign(**{str(name): Columns(table.whole).get(str(name)) for name in groups})

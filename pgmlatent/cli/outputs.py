@@ -100,6 +100,7 @@ def of_fit(fit: Fit[Any], indices: pd.DataFrame | None = None) -> CommandOutput:
     text = fit.summary()
     if indices is not None:
         largest = Report.of(["Largest modification indices"], indices.head(_MOST_INDICES))
+        largest = largest if len(indices) else Report("No parameter can be freed.")
         text = Report("\n\n".join([text, largest]))
     writers = dict.fromkeys(WRITERS, lambda path: write_network(fit.model, path))
     return CommandOutput(text, record, table, fit.plot, {".nc": fit.save, **writers})

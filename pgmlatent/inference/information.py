@@ -27,9 +27,14 @@ def observed(gradient: Callable[[Floats], Floats], point: Floats, expected: Floa
     return (hessian + hessian.T) / 2
 
 
-def inverted(information: Floats, least: float) -> tuple[Floats, Floats]:
-    """Return a root of the generalised inverse, and the directions that it leaves out."""
-    diagonal = np.diag(information)
+def inverted(
+    information: Floats, least: float, diagonal: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """Return a root of the generalised inverse, and the directions that it leaves out.
+
+    Those have less than `least` of the information in `diagonal`, which by default is its own.
+    """
+    diagonal = np.diag(information) if diagonal is None else diagonal
     scales = np.where(diagonal > 1e-12, diagonal, 1)[:, None] ** -0.5
     values, vectors = np.linalg.eigh(information * scales * scales.T)
     is_known = values > least

@@ -94,3 +94,39 @@ def test_bad_input_gets_one_line_and_status_2(line, cause, run):
     status, out, err = run(line)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert cause in err
+
+
+def test_the_report_of_ordinal_items_in_groups(run):
+    data = DATA.assign(a=DATA.a.clip(-1, 1).round(), site=["x", "y"] * 100)
+    data.to_csv("items.csv", index=False)
+    Path("share.lav").write_text("f =~ a + u*b + v*c + d\nratio := u/v\n")
+    words = "fit items.csv --model share.lav --ordered a --group site --group-equal loadings"
+    status, out, err = run(words, "--modification-indices", "--json", "--out", "fit.nc")
+    assert (status, err) == (0, "")
+    record, expected = json.loads(out), pgl.load("fit.nc")
+    assert (record["estimate"], record["log_likelihood"], record["groups"]) == (
+        "dwls",
+        None,
+        ["x", "y"],
+    )
+    assert record["measures"]["rmsea_scaled"] == expected.measures["rmsea_scaled"]
+    assert record["r_squared"] == expected.r_squared.to_dict()
+    assert record["parameters"][-1]["kind"] == "defined"
+    assert (
+        record["modification_indices"][0]["parameter"]
+        == expected.modification_indices(data).index[0]
+    )
+    assert "Loadings in y" in run(words)[1]
+    answer = json.loads(run("query fit.nc b --given site=y --given a=1 --json")[1])
+    assert (
+        answer["expectation"]
+        == expected.model.query("b", {"site": "y", "a": 1}).expectation.values.tolist()
+    )
+
+
+def test_the_advice_for_a_covariance_matrix_fits_it(run):
+    rows = one_factor()
+    rows.cov().to_csv("matrix.csv")
+    assert "--sample-size" in run("fit matrix.csv --model factor.lav")[2]
+    record = json.loads(run("fit matrix.csv --model factor.lav --sample-size 200 --json")[1])
+    assert record["chi_square"] == pytest.approx(pgl.GaussianNetwork(FACTOR).fit(rows).chi_square)

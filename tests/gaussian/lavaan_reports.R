@@ -117,6 +117,9 @@ cases <- list(
   "ordinal invariance" = case("bfi", traits,
     ordered = items, group = "gender", group.equal = c("thresholds", "loadings"),
     against = "ordinal configural"
+  ),
+  "ordinal and continuous invariance" = case("bfi", traits,
+    ordered = items[1:5], group = "gender", group.equal = invariant
   )
 )
 

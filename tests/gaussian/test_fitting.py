@@ -223,7 +223,7 @@ def test_the_path_diagram_shows_the_estimates():
         ("a [variance=1]; b [variance=1]; c; a <-> b [covariance=2]", {}, pgl.SpecError, "a <-> b"),
         ("a -- b", {}, pgl.SpecError, "undirected"),
         ("a [states=3]; a -> b", {}, pgl.SpecError, "ordinal"),
-        ("a [ordinal]; a -> b", {"a": [0, 1] * 100}, pgl.SpecError, "Use sample"),
+        ("a [ordinal, states=3]; a -> b", {"a": [1, 2] * 100}, pgl.DataError, "state '3' of 'a'"),
         ("a [variance=0]; b -> a", {}, pgl.SpecError, "no density"),
         ("a -> b [beta=1, label=x]; a -> c [beta=2, label=x]", {}, pgl.SpecError, "different"),
         ("a -> nobody", {}, pgl.DataError, "nobody"),

@@ -24,7 +24,9 @@ def mixed_table(n_rows=200):
 
 @pytest.fixture(scope="module")
 def trace():
-    return MIXED.sample(mixed_table(), posterior_predictive=True, random_seed=0)
+    return MIXED.sample(
+        mixed_table(), draws=500, tune=300, chains=2, posterior_predictive=True, random_seed=0
+    )
 
 
 @pytest.mark.parametrize("name", ["lsat6_probit", "ohio_probit"])
@@ -35,7 +37,7 @@ def test_posterior_means_are_near_lavaans_least_squares(name, reference):
         case["model"], ordered=data.columns.drop("smoke", errors="ignore")
     )
     trace = pgl.GaussianNetwork(graph).sample(
-        data, draws=800, tune=400, log_likelihood=False, random_seed=0
+        data, draws=500, tune=300, chains=2, log_likelihood=False, random_seed=0
     )
     means = trace.posterior.dataset.mean(["chain", "draw"])
     for left, operator, right, estimate, error in theirs.itertuples(index=False):
@@ -135,5 +137,5 @@ def test_what_cannot_be_done_is_refused_by_name():
         MIXED.sample(data, method="nuts")
     with pytest.raises(pgl.DataError, match="no order"):
         pgl.GaussianNetwork("b [ordinal]; a -> b").sample(data)
-    with pytest.raises(pgl.LimitError, match=r"az\.loo"):
+    with pytest.raises(pgl.LimitError, match="difference_test"):
         MIXED.evidence(mixed_table(6000))

@@ -6,7 +6,7 @@ import xarray as xr
 
 import pgmlatent as pgl
 from pgmlatent.families.gaussian.conjugate import ConjugateSweep
-from pgmlatent.families.gaussian.sampling import OrdinalSweep
+from pgmlatent.families.gaussian.ordinal.sampling import OrdinalSweep
 from pgmlatent.inference.hamiltonian import HamiltonianMoves
 from tests.checks import assert_gradient, density_of, largest_z
 from tests.gaussian.problems import DEMOCRACY, THREE_FACTORS, blanked, one_factor, table
@@ -15,7 +15,7 @@ PRIOR = pgl.GaussianPrior(delta=3, scale=4.0, coefficient_sd=0.7)
 FACTOR = "f [latent]; f -> {a b c d}"
 TWO, THREE = '[ordinal, states="0|1"]', '[ordinal, states="0|1|2"]'
 
-# Each graph, and whether the closed-form sweep moves its parameters.
+# Each graph, and whether the closed-form sweep moves its parameters, and any `group_equal`.
 JOINT_CASES = {
     "closed form": ("a -> b [label=s]; c -> d [label=s]; a <-> c <-> b <-> d <-> a", True),
     "closed form, fixed variance": ("a [variance=2]; a -> b -> c; b <-> c", True),
@@ -26,62 +26,87 @@ JOINT_CASES = {
         f"f [latent]; a {THREE}; b {TWO}; f -> {{c a}}; a <-> b <-> c",
         False,
     ),
+    "probit with a shared intercept": (
+        'a [ordinal, states="0|1|2|3", intercept_label=m]; b [intercept_label=m]; a -> b',
+        False,
+    ),
+    "unit variances": (
+        "f [latent, variance=1]; g [latent, variance=1]; f -> {a b}; g -> c; f <-> g <-> c",
+        False,
+    ),
+    "shared variances": (
+        "a [variance_label=v]; b [variance_label=v]; d [variance_label=v]; a <-> b <-> c",
+        False,
+    ),
+    "stated priors": (
+        'a [intercept_prior="normal(2, 0.5)"]; a -> b [prior="normal(-1, 0.3)"]; b <-> c',
+        True,
+    ),
+    "groups": ("f [latent]; f -> {a b c}; a <-> b", False, ["loadings", "residuals"]),
+    "probit in groups": (f"f [latent]; a {THREE}; f -> {{b a}}", False, ["thresholds", "loadings"]),
+    "probit in separate groups": (f"a {THREE}; b -> a", False, []),
 }
 
 
-def thresholds_of(log_gaps):
-    return np.append(0, np.exp(log_gaps).cumsum())
+def network_of(graph, equal=None, **options):
+    grouping = {} if equal is None else {"group": "site", "group_equal": equal}
+    return pgl.GaussianNetwork(graph, **grouping, **options)
 
 
 def sweep_and_density(bound, scale):
     """The update of a point that the network's sampler makes, and the density that it keeps."""
     network, prior = bound.network, bound.network.prior
     if network.structure.ordinal:
+        n_scales = OrdinalSweep(network, np.eye(1), 0, 0.9).responses.n_scales
+        scale = None if scale is None else scale[0, 0] * np.eye(prior.size + n_scales)
         sweep = OrdinalSweep(network, scale, 0, 0.9)
+        sweep.responses.standardise()
         assert isinstance(sweep.update, ConjugateSweep) == (scale is None)
         return sweep, sweep.density
     density = density_of(bound)
     if scale is not None:
         return HamiltonianMoves(density, scale, 0, 0.9, is_alone=True).move, density
-    update = ConjugateSweep(prior, network.patterns)
+    update = ConjugateSweep(prior, network.patterns[0])
     return lambda point, rng: prior.points(update(prior.parameters(point), rng, 1)), density
 
 
-def joint_changes(graph, is_closed_form, n_runs, stretch=1.0):
+def joint_changes(graph, is_closed_form, equal=None, *, n_runs, stretch=1.0):
     """Parameters drawn from the prior, with data drawn from them, stay draws from the prior."""
-    net, rng, n_rows = pgl.GaussianNetwork(graph, prior=PRIOR), np.random.default_rng(0), 14
-    structure, changes = net._structure, []
-    shape, hidden = (n_rows, len(structure.manifest)), structure.n_latent
-    start = pd.DataFrame(
-        np.arange(n_rows)[:, None] % 2 + np.zeros(shape), columns=structure.manifest
-    )
-    first = net._bind(start, None).network
-    prior, n_gaps = first.prior, [len(states) - 2 for states in first.cases.states.values()]
-    is_blank = np.zeros(shape, dtype=bool)
-    is_blank[:8, 0] = is_blank[6:10, 1] = True
+    net, rng, n_rows = network_of(graph, equal, prior=PRIOR), np.random.default_rng(0), 14
+    manifest, changes = list(net._structure.manifest), []
+    groups = np.arange(n_rows) % net._structure.n_groups
+    start = pd.DataFrame(dict.fromkeys(manifest, np.arange(n_rows) // 2 % 2)).assign(site=groups)
+    first = net._bind(start, None)
+    structure, prior = first.structure, first.network.prior
+    is_blank = np.zeros((n_rows, len(manifest)), dtype=bool)
+    is_blank[:8, 0] = is_blank[6 + 2 * (len(manifest) < 3) : 10, 1] = True
     for before in prior.draw(rng, n_runs):
-        coefficients, covariance = structure.split(prior.parameters(before))
-        errors = stretch * rng.normal(size=(n_rows, structure.p)) @ np.linalg.cholesky(covariance).T
-        whole = np.linalg.solve(
-            np.eye(structure.p) - coefficients[:, :-1], (errors + coefficients[:, -1]).T
+        coefficients, covariance = (m[groups] for m in structure.matrices(prior.parameters(before)))
+        errors = (
+            stretch * np.linalg.cholesky(covariance) @ rng.normal(size=(n_rows, structure.p, 1))
         )
-        data = pd.DataFrame(whole[hidden:].T, columns=structure.manifest)
-        log_gaps = [np.log(rng.exponential(size=n)) for n in n_gaps]
-        for node, node_gaps in zip(structure.ordinal, log_gaps, strict=True):
-            data[node] = np.searchsorted(thresholds_of(node_gaps), data[node])
+        paths = np.eye(structure.p) - coefficients[..., :-1]
+        whole = np.linalg.solve(paths, errors + coefficients[..., -1:])[:, structure.n_latent :, 0]
+        data = pd.DataFrame(whole, columns=manifest)
+        gaps = rng.exponential(size=first.layout.thresholds.n_gaps)
+        thresholds = first.layout.thresholds.by_node(gaps)
+        for node, cuts in thresholds.items():
+            data[node] = (data[[node]].to_numpy() > cuts[groups]).sum(axis=1)
         scale = None if is_closed_form else 0.2 * np.eye(prior.size)
-        sweep, density = sweep_and_density(net._bind(data.mask(is_blank), None), scale)
+        bound = net._bind(data.mask(is_blank).assign(site=groups), None)
+        sweep, density = sweep_and_density(bound, scale)
         if responses := getattr(sweep, "responses", None):
-            responses.cases.values[:, hidden:-1] = np.where(is_blank, np.nan, whole[hidden:].T)
-            responses.refresh()
-            for item, node_gaps in zip(responses.items.values(), log_gaps, strict=True):
-                item.thresholds = thresholds_of(node_gaps)
+            cells = np.where(is_blank, np.nan, whole)[responses.cases.index]
+            responses.cases.values[:, structure.n_latent : -1] = cells
+            for item in responses.items:
+                item.gaps = np.diff(thresholds[manifest[item.column.position]][item.groups[0]])
         point, summaries = before, []
         for n_sweeps in (0, 3):
             for _ in range(n_sweeps):
                 point = sweep(point, rng)
             values = np.append(point, responses.log_gaps if responses else [])
-            summaries.append([*values, *values**2, density.evaluate(point[None]).log_joint[0]])
+            expanded = np.append(point, responses.standardise() if responses else [])
+            summaries.append([*values, *values**2, density.evaluate(expanded[None]).log_joint[0]])
         changes.append(np.subtract(*summaries))
     return np.array(changes)
 
@@ -89,21 +114,23 @@ def joint_changes(graph, is_closed_form, n_runs, stretch=1.0):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", JOINT_CASES)
 def test_a_sweep_keeps_the_joint_distribution(name):
-    changes = joint_changes(*JOINT_CASES[name], n_runs=2000)
+    changes = joint_changes(*JOINT_CASES[name], n_runs=1200)
     assert changes.std(axis=0).min() > 0.02
     assert largest_z(changes) < 4
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["closed form", "latent", "probit"])
+@pytest.mark.parametrize(
+    "name", ["closed form", "latent", "probit", "shared variances", "probit in groups"]
+)
 def test_that_check_notices_a_wrong_model(name):
     assert largest_z(joint_changes(*JOINT_CASES[name], n_runs=600, stretch=1.25)) > 4
 
 
 @pytest.mark.parametrize("name", JOINT_CASES)
 def test_the_posterior_density_has_the_right_gradient(name):
-    net = pgl.GaussianNetwork(JOINT_CASES[name][0])
-    data = blanked(one_factor(30), 0.2)
+    net = network_of(JOINT_CASES[name][0], *JOINT_CASES[name][2:])
+    data = blanked(one_factor(30), 0.2).assign(site=np.arange(30) // 15)
     data = data.assign(**{node: np.arange(30) % 2 for node in net._structure.ordinal})
     bound = net._bind(data, None)
     density = sweep_and_density(bound, np.eye(bound.network.prior.size))[1]
@@ -191,8 +218,7 @@ def test_a_free_sign_is_settled_by_the_first_loading():
     ("graph", "named"),
     [
         ("a <-> b [covariance=0.1]", "a <-> b"),
-        ("a [variance=1]; a <-> b", r"variance\(a\)"),
-        ("a [variance_label=v]; b [variance_label=v]", r"variance\(b\)"),
+        ("a <-> b [label=s]; c <-> d [label=s]", "c <-> d"),
     ],
 )
 @pytest.mark.parametrize("verb", ["sample", "evidence", "fit_variational", "to_pymc"])

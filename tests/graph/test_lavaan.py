@@ -25,6 +25,25 @@ FACTOR = "f [latent]; f -> a [beta=1]; f -> {b c}"
         ("p =~ 0; p =~ a", "p [latent]; p -> a [beta=free]"),
         ("f =~ a + b + c; d =~ 1*f", FACTOR + "; d [latent]; d -> f [beta=1]; f [variance=0]"),
         ("f =~ a + b + c; d =~ f; f ~~ f", FACTOR + "; d [latent]; d -> f [beta=1]"),
+        (
+            "y ~ (1/2)*x + sqrt(4)*z",
+            "x [covariate]; z [covariate]; x -> y [beta=0.5]; z -> y [beta=2]",
+        ),
+        ("y ~ (-2^2 + 2^-1)*x", "x [covariate]; x -> y [beta=-3.5]"),
+        ("y ~ a*x; a == 1/4", "x [covariate]; x -> y [beta=0.25, label=a]"),
+        (
+            "y ~ a*x + b*z\nd := a *\n  b\na == b",
+            'defined="d := a*b"; equal="a == b"; x [covariate]; z [covariate]; '
+            "x -> y [label=a]; z -> y [label=b]",
+        ),
+        (
+            "f =~ c(1, NA)*a + c(u, v)*b",
+            'f [latent]; f -> a [beta="c(1, free)"]; f -> b [label="c(u, v)"]',
+        ),
+        (
+            "y ~ prior('normal(1,2)')*x + prior('normal(0, 10)')*1",
+            'x [covariate]; y [intercept_prior="normal(0, 10)"]; x -> y [prior="normal(1, 2)"]',
+        ),
         ("y ~ m; m ~ x", "x [covariate]; x -> m -> y"),
         ("a ~~ 0.3*b; a ~ 2*1", "a [intercept=2]; a <-> b [covariance=0.3]"),
         ("f =~ a + b + c; f ~ 1; a ~ 0", FACTOR + "; f [intercept=free]; a [intercept=0]"),
@@ -37,20 +56,36 @@ FACTOR = "f [latent]; f -> a [beta=1]; f -> {b c}"
 def test_a_model_is_read_with_the_defaults_of_sem(text, meaning):
     graph = pgl.Graph.from_lavaan(text)
     assert graph == pgl.Graph.parse(meaning) == pgl.Graph.parse(str(graph))
+    assert (
+        graph == pgl.Graph.from_dot(graph.to_dot()) == pgl.Graph.from_networkx(graph.to_networkx())
+    )
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("y ~ a*x\nd := 2*a", "line 2, column 3.*defined parameters"),
-        ("y ~ a*x + b*z; a == b", "equality"),
+        ("y ~ a*x\nd := 2*b", "uses 'b', but no parameter"),
+        ("y ~ a*x; d := e; e := d", "depends on itself"),
+        ("y ~ a*x; d := a; d := 2*a", "defined twice"),
+        ("y ~ a*x; a := 2", "both a label and a defined"),
+        ("y ~ a*x; d := system(a)", r"function system\(\) is not supported"),
+        ("y ~ a*x; d := __import__('os')", "line 1"),
+        ("y ~ a*x + b*z; a == (b + 1)^2", "equality constraint must set one label"),
+        ("y ~ a*x + b*z; a + b == 0", "equality constraint must set one label"),
+        ("y ~ a*x + b*z; d := a*b; d == 0", "constraint on a defined"),
+        ("y ~ a*x; a == q", "no parameter has the label 'q'"),
+        ("y ~ (1/0)*x", "not a finite number"),
+        ("y ~ (2*a)*x", "numbers alone"),
+        ("level: 1\nf =~ a + b", "levels"),
+        ("y ~ prior('dnorm(0, 1)')*x", "normal.0.5, 0.1"),
+        ("y ~~ prior('gamma(1, 0.5)')*y", "for coefficients and intercepts"),
         ("y ~ a*x; a > 0", "inequality"),
         ("y ~ a*x; a <-1", "inequality"),
         ("f <~ a + b", "composites"),
         ("a | t1", "thresholds"),
         ("a ~*~ a", "scaling"),
         ("y ~ x:z", "interactions"),
-        ("f =~ c(1, 2)*a", "several groups"),
+        ("f =~ c(1, b)*a", "both numbers and labels"),
         ("f =~ a + lower(0)*b", "lower"),
         ('efa("e")*f =~ a + b', "exploratory"),
         ("f =~ a + equal('f=~z')*b", "no parameter"),

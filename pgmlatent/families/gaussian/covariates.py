@@ -29,6 +29,11 @@ def dummy_values(codes: Integers, n_states: int) -> Floats:
     return np.where(codes[:, None] == MISSING, np.nan, codes[:, None] == np.arange(1, n_states))
 
 
+def nearest_states(dummies: Floats) -> Integers:
+    """Return the state that each row of dummies (..., states - 1) is nearest to."""
+    return np.concatenate([1 - dummies.sum(axis=-1, keepdims=True), dummies], -1).argmax(axis=-1)
+
+
 def declared_levels(graph: Graph) -> dict[str, States]:
     states = {node: graph.attributes[node].get("states") for node in graph.covariates}
     return {node: found for node, found in states.items() if isinstance(found, tuple)}

@@ -101,7 +101,7 @@ class EntryReader:
     def _intercepts(self) -> Iterator[list[Entry]]:
         equal = self.grouping.equal
         # Equal intercepts or thresholds carry the first group's origin to the others.
-        frees_means = not {"intercepts", "thresholds"}.isdisjoint(equal) and "means" not in equal
+        frees_means = self.grouping.shares_origin and "means" not in equal
         for node, i, given in self._nodes():
             kind = "thresholds" if "ordinal" in given else self._kind(node, "means", "intercepts")
             entry = Entry(f"intercept({node})", kind, True, i, len(self.index))
@@ -130,10 +130,10 @@ class EntryReader:
     ) -> list[Entry]:
         """Return the entry in each group, tied by its label or else by `group_equal`."""
         grouping = self.grouping
-        name = entry.stem
+        is_equal = entry.kind in grouping.equal and entry.stem not in grouping.partial
         if entry.kind == "thresholds":
-            name = "thresholds" + name.removeprefix("intercept")
-        is_equal = entry.kind in grouping.equal and name not in grouping.partial
+            node = list(self.index)[entry.row]
+            is_equal = grouping.shares_thresholds(node, self.graph.attributes[node])
         normal = None if prior is None else normal_parameters(prior)
         is_by_group = len(group_values(labels)) > 1
         entries = []

@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmlatent.core.arrays import Floats
+from pgmlatent.core.arrays import Flags, Floats
 from pgmlatent.core.errors import DataError, LimitError
 from pgmlatent.core.parallel import checkpoint
 from pgmlatent.families.gaussian.information import FisherInformation
 from pgmlatent.families.gaussian.prior import is_definite
 from pgmlatent.families.gaussian.scaled import ScaledNetwork
 from pgmlatent.families.gaussian.starts import GaussianStarts
+from pgmlatent.families.gaussian.structure import FIXED
 from pgmlatent.inference.em import OptimiserRun
 from pgmlatent.inference.normal import MAX_SIZE
 from pgmlatent.inference.restarts import Optimum, SearchOptions
@@ -32,6 +33,7 @@ _RESTARTS, _MOST_RESTARTED = 5, 300
 _LAST_BARRIER = 1e-8
 _LEAST_RIDGE, _MOST_RIDGE = 1e-12, 1e8
 _MEMORY = 8
+_AT_ZERO = 1e-6
 _ROUNDING = 1e-13
 
 
@@ -94,7 +96,8 @@ class FisherScoring:
         if not self.at(optimum.best.point).least_variance > SINGULAR:
             raise DataError(
                 "The likelihood has no maximum: the model can fit some combination of the columns "
-                "exactly. Leave out a column that follows from others, get more rows, or use "
+                f"exactly{self._singular_group(optimum.best.point)}. Leave out a column that is "
+                "constant or follows from others, get more rows, or use "
                 'estimate="map".'
             )
         return optimum
@@ -168,7 +171,21 @@ class FisherScoring:
             if current.value > best.value - rounding:
                 best = current
             history.append(best.value)
+            if self.has_no_further_gain(best.flat, history):
+                converged = True
+                break
         return OptimiserRun(best.point, best.value, np.maximum.accumulate(history), converged)
+
+    def has_no_further_gain(self, flat: Floats, history: list[float]) -> bool:
+        """Return whether the search is on its way to an optimum at infinity, and near enough."""
+        return False
+
+    def on_boundary(self, point: Floats) -> Flags:
+        """Mark the errors (groups, p) that are not fixed at zero, but that the others determine."""
+        network, structure = self.network, self.network.structure
+        precision = self.at(point).precision.diagonal(axis1=1, axis2=2)
+        is_free = (structure.matrices(structure.source)[1] != FIXED).any(axis=2)
+        return is_free & (precision * network.sizes[: structure.p] ** 2 * _AT_ZERO > 1)
 
     def at(self, point: Floats) -> _Iterate:
         """Evaluate the objective and the barrier at a point."""
@@ -184,7 +201,7 @@ class FisherScoring:
         slopes = structure.summed(structure.joined(0.0, precision - inverse_variances))
         barrier_gradient = np.zeros(len(point))
         barrier_gradient[: len(slopes)] = slopes * self.information.units
-        least_variance = self._least_variance(flat)
+        least_variance = float(self._least_variances(flat).min())
         return _Iterate(
             point, flat, value, gradient, precision, barrier, barrier_gradient, least_variance
         )
@@ -221,10 +238,18 @@ class FisherScoring:
         ahead = structure.matrices(self.flat(current.point + 1.001 * step))[1]
         return not abs(step).max(initial=0) > 1e-300 or is_definite(structure.padded(ahead))
 
-    def _least_variance(self, flat: Floats) -> float:
-        """Return the least variance of any combination of the standardised manifest nodes."""
+    def _singular_group(self, point: Floats) -> str:
+        groups = self.network.structure.grouping.groups
+        if not groups:
+            return ""
+        group = self._least_variances(self.flat(point)).argmin()
+        return f" in the group {groups[group]!r} of {self.network.group_sizes[group]:,g} rows"
+
+    def _least_variances(self, flat: Floats) -> Floats:
+        """Return each group's least variance of a combination of standardised manifest nodes."""
         structure, hidden = self.network.structure, self.network.structure.n_latent
         covariance = structure.reduced(structure.by_group(flat))[1]
         standard = covariance / structure.matrices(self.network.units)[1]
-        is_finite = np.isfinite(standard).all()
-        return np.linalg.eigvalsh(standard[:, hidden:, hidden:]).min() if is_finite else math.nan
+        if not np.isfinite(standard).all():
+            return np.full(len(standard), math.nan)
+        return np.linalg.eigvalsh(standard[:, hidden:, hidden:])[:, 0]

@@ -16,7 +16,6 @@ from pgmlatent.inference.coordinates import Coordinates
 from pgmlatent.inference.covariance import RootCovariance
 from pgmlatent.inference.restarts import Optimum
 
-_AT_ZERO = 1e-6
 _LEAST_EXPECTED, _LEAST_OBSERVED = 1e-11, 1e-7
 _STEP = 1e-4
 
@@ -82,7 +81,11 @@ class GaussianMaximum:
     def unidentified(self) -> tuple[str, ...]:
         """Return a warning if some parameters are not identified."""
         free = self.network.structure.free
-        names = [free[a][0].name for a in np.flatnonzero(self._is_unidentified[: len(free)])]
+        entries = [free[a][0] for a in np.flatnonzero(self._is_unidentified[: len(free)])]
+        names = [
+            e.name.replace("intercept", "thresholds", 1) if e.kind == "thresholds" else e.name
+            for e in entries
+        ]
         if not self._is_unidentified.any():
             return ()
         message = (
@@ -144,11 +147,7 @@ class GaussianMaximum:
 
     @cached_property
     def _on_boundary(self) -> Flags:
-        """The nodes whose errors are not fixed at zero, but are determined by the other errors."""
-        network, structure = self.network, self.network.structure
-        precision = self.scoring.at(self.point).precision.diagonal(axis1=1, axis2=2)
-        is_free = (structure.matrices(structure.source)[1] != FIXED).any(axis=2)
-        return is_free & (precision * network.sizes[: structure.p] ** 2 * _AT_ZERO > 1)
+        return self.scoring.on_boundary(self.point)
 
     @cached_property
     def _inverse(self) -> tuple[Floats, Floats]:
@@ -159,7 +158,8 @@ class GaussianMaximum:
 
     def _inverse_observed(self) -> tuple[Floats, Floats]:
         matrix = information.observed(self.scoring.gradient, self.point, self._expected_information)
-        return information.inverted(matrix, _LEAST_OBSERVED)
+        # Its own diagonal would magnify the rounding errors of a parameter that no cell informs.
+        return information.inverted(matrix, _LEAST_OBSERVED, np.diag(self._expected_information))
 
     @property
     def _is_unidentified(self) -> Flags:

@@ -78,6 +78,6 @@ def _without_means(structure: PathModel) -> PathModel:
     if named:
         raise SpecError(
             f"The model constrains or estimates {listed(dict.fromkeys(named))}, which needs the "
-            "variables' means. Pass them to SampleMoments as means=."
+            "variables' means. Use the rows, or pass the means to SampleMoments as means=."
         )
     return PathModel(structure.written, False, structure.grouping, fixed_x=structure.fixed_x)

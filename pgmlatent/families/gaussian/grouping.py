@@ -92,8 +92,14 @@ class Grouping:
             "group_partial": list(self.partial),
         }
 
+    @property
+    def shares_origin(self) -> bool:
+        """Whether the observed nodes have equal intercepts, or equal thresholds."""
+        return not {"intercepts", "thresholds"}.isdisjoint(self.equal)
+
     def shares_thresholds(self, node: str, attributes: Mapping[str, Any]) -> bool:
-        is_equal = "thresholds" in self.equal and f"thresholds({node})" not in self.partial
+        """An ordinal node's intercept is its first threshold, so either kind holds them equal."""
+        is_equal = self.shares_origin and f"thresholds({node})" not in self.partial
         return is_equal and "ordinal" in attributes
 
     def with_groups(self, groups: States) -> Self:

@@ -204,6 +204,11 @@ def parameters_of_trace(
     if set(read_labels(group, "parent")) != set(structure.graph.nodes):
         raise SpecError("The posterior's nodes are not this model's. Pass this model's trace.")
     layout = GaussianLayout(structure, None, _ordinal_states(structure, group))
+    if any(s[0].kind == "intercepts" for s in structure.free) and not group["intercepts"].any():
+        raise SpecError(
+            "The posterior has no intercepts, as when SampleMoments has no means. Give it means=, "
+            "or pass this posterior to the same model with intercepts=False, and centre any rows."
+        )
     # A covariate that `do` has set is a node of this model, but has no row in the trace.
     rows = {dim: layout.coords[dim] for dim in ("child", "node", "other_node") if dim in group.dims}
     dataset = group.to_dataset() if hasattr(group, "to_dataset") else group

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Floats
-from pgmlatent.core.errors import SpecError
+from pgmlatent.core.errors import SpecError, warn
 from pgmlatent.core.options import RandomSeed, generator, true_or_false, whole_number
 from pgmlatent.data.columns import as_frame
 from pgmlatent.data.findings import as_findings
@@ -95,7 +95,6 @@ class GaussianNetwork(
             raise SpecError(f"prior must be a pgl.GaussianPrior; got {type(prior).__name__}.")
         graph = specs.checked_graph(in_either_syntax(graph))
         grouping = Grouping.of(graph, group, groups, group_equal, group_partial)
-        specs.require_free_thresholds(graph, grouping)
         fixed_x = true_or_false("fixed_x", fixed_x)
         self._structure = PathModel(graph, bool(intercepts), grouping, fixed_x=fixed_x)
         self._prior = prior or GaussianPrior.scaled()
@@ -149,6 +148,7 @@ class GaussianNetwork(
             `posterior`.
         """
         network = copy.copy(self)
+        specs.refuse_categories(self._known_structure, interventions)
         network._structure = specs.intervened(self._structure, interventions)
         if self._parameters:
             layout, flat = self._parameters
@@ -306,6 +306,11 @@ class GaussianNetwork(
     def _predictor(self, posterior: Any) -> GaussianPredictor:
         if posterior is None:
             layout, flat = self._require_parameters()
+            if self._structure.has_intercepts and not layout.structure.has_intercepts:
+                warn(
+                    "This model was fitted to moments without means, so it takes every mean to be "
+                    "zero. Centre any values that you give it, or fit with means=."
+                )
             return GaussianPredictor(layout.parameters(flat[None]), {})
         return GaussianPredictor(*parameters_of_trace(self._structure, posterior))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.data.states import States
+from pgmlatent.families.gaussian.covariates import dummies_of, nearest_states
 from pgmlatent.families.gaussian.structure import PathModel
 
 
@@ -36,14 +37,27 @@ class GaussianParameters:
         effects, covariance = self.structure.reduced(self.flat)
         return effects[..., self.structure.p :], covariance
 
-    def simulated(self, inputs: Floats, rng: np.random.Generator) -> Floats:
+    def simulated(
+        self, inputs: Floats, rng: np.random.Generator, *, as_categories: bool = False
+    ) -> Floats:
         """Simulate cases (draws, rows, p), given rows of covariates and the constant.
 
-        An ordinal node's state is given by its position.
+        An ordinal node's state is given by its position. With `as_categories`, dummies that are
+        modelled as normal move to their nearest state, and their descendants follow them.
         """
         slopes, covariance = self.joint
         noise = rng.standard_normal((len(self), len(inputs), self.structure.p))
-        return self.coded(inputs @ slopes.mT + noise @ square_root(covariance).mT)
+        values = inputs @ slopes.mT + noise @ square_root(covariance).mT
+        structure = self.structure
+        for node, states in (
+            structure.levels.items() if as_categories and not structure.fixed_x else ()
+        ):
+            places = structure.positions(dummies_of(node, structure.levels))
+            nearest = nearest_states(values[..., places])[..., None] == np.arange(1, len(states))
+            values += (nearest - values[..., places]) @ structure.reduced(self.flat)[0][
+                ..., places
+            ].mT
+        return self.coded(values)
 
     def coded(self, values: Floats) -> Floats:
         """Replace the responses in `values` (draws, rows, p) by their states."""

@@ -18,7 +18,7 @@ from pgmlatent.families.gaussian.conditioning import (
     distinct_rows,
     fixed_generator,
 )
-from pgmlatent.families.gaussian.covariates import dummies_of
+from pgmlatent.families.gaussian.covariates import dummies_of, nearest_states
 from pgmlatent.families.gaussian.intervals import with_ends
 from pgmlatent.families.gaussian.parameters import GaussianParameters, square_root
 from pgmlatent.families.gaussian.queries import require_no_categories
@@ -111,7 +111,9 @@ class GaussianPredictor:
         keys = draws * structure.n_groups + cases.groups
         for rows in pd.Series(keys).groupby(keys).indices.values():
             chosen = self.by_group[cases.groups[rows[0]]].select(draws[rows[:1]])
-            values[rows, : structure.p] = chosen.simulated(values[rows, structure.p :], rng)[0]
+            values[rows, : structure.p] = chosen.simulated(
+                values[rows, structure.p :], rng, as_categories=True
+            )[0]
         table: dict[str, Any] = {}
         for node in structure.written.nodes:
             cells, states = self._cells(node, values)
@@ -129,8 +131,7 @@ class GaussianPredictor:
         structure = self.structure
         cells = values[:, structure.positions(dummies_of(node, structure.levels))]
         if node in structure.levels:
-            shares = np.column_stack([1 - cells.sum(axis=1), cells])
-            return shares.argmax(axis=1), structure.levels[node]
+            return nearest_states(cells), structure.levels[node]
         states = self.states.get(node, ())
         return cells[:, 0].astype(int if states else float), states
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import SpecError, listed
+from pgmlatent.data.measurements import as_number
 from pgmlatent.families.gaussian.cases import number
-from pgmlatent.families.gaussian.grouping import Grouping
 from pgmlatent.families.gaussian.prior import is_definite
 from pgmlatent.families.gaussian.structure import PathModel, require_few_nodes
 from pgmlatent.graph import Graph
@@ -91,25 +94,6 @@ def _marker(graph: Graph, node: str) -> Edge | None:
     return next((edge for edge in effects if betas[edge] is None), None)
 
 
-def require_free_thresholds(graph: Graph, grouping: Grouping) -> None:
-    """Refuse equal intercepts that would depend on where an ordinal parent's thresholds lie.
-
-    The first threshold is 0 here, so a response's origin can differ between groups.
-    """
-    if "intercepts" not in grouping.equal:
-        return
-    for node, given in graph.attributes.items():
-        if (
-            "ordinal" in given
-            and graph.children(str(node))
-            and not grouping.shares_thresholds(str(node), given)
-        ):
-            raise SpecError(
-                f"The ordinal node {node!r} has children, so equal intercepts need equal "
-                'thresholds too. Add "thresholds" to group_equal.'
-            )
-
-
 def growth_notes(structure: PathModel) -> tuple[str, ...]:
     """Return a note if the model looks like a growth curve whose factors were given no means.
 
@@ -147,15 +131,21 @@ def fixed_parameters(structure: PathModel) -> Floats | None:
     return structure.fixed
 
 
+def refuse_categories(structure: PathModel, interventions: Mapping[str, Any]) -> None:
+    """Refuse to set a covariate that has dummies, or will have them, or the group."""
+    for node, value in interventions.items():
+        is_text = node in structure.written.covariates and np.isnan(as_number(value))
+        if is_text or node in structure.levels or node == structure.grouping.column:
+            raise SpecError(
+                f"{node!r} has categories, and no causes in the model, so setting it is the same "
+                "as seeing it. Put its value in given."
+            )
+
+
 def intervened(structure: PathModel, interventions: Mapping[str, float]) -> PathModel:
     """Return the model in which these nodes have fixed values, no parents and no errors."""
     graph = structure.written
     nodes = known_nodes(graph, interventions)
-    if of_text := [node for node in nodes if node in structure.levels]:
-        raise SpecError(
-            f"{listed(of_text)} is a covariate of categories, and has no causes in the model. Put "
-            "its value in given."
-        )
     if ordinal := [node for node in nodes if "ordinal" in graph.attributes.get(node, ())]:
         raise SpecError(
             f"{listed(ordinal)} is ordinal. Children follow its response, which a state does not "

@@ -6,12 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from pgmlatent.core.arrays import Floats, Integers
+from pgmlatent.core.arrays import Flags, Floats, Integers
 from pgmlatent.families.gaussian.entries import Entry
 from pgmlatent.families.gaussian.fisher_scoring import FisherScoring
 from pgmlatent.families.gaussian.ordinal.statistics import SampleStatistics
 from pgmlatent.families.gaussian.report.moments import MomentFit, as_moments, n_moments
 from pgmlatent.families.gaussian.structure import FIXED
+
+_LEAST_ERROR_SHARE = 5e-3
+_PASSES, _LEAST_GAIN = 5, 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +80,21 @@ class LeastSquares(FisherScoring):
             self._last.clear()
             self._last[key] = fits
         return fits
+
+    def has_no_further_gain(self, flat: Floats, history: list[float]) -> bool:
+        """An ordinal node's error variance is 1, so a Heywood case has its loadings at infinity."""
+        is_slow = len(history) > _PASSES and history[-1] - history[-1 - _PASSES] < _LEAST_GAIN
+        return is_slow and bool(self._has_no_error(flat).any())
+
+    def on_boundary(self, point: Floats) -> Flags:
+        return super().on_boundary(point) | self._has_no_error(self.flat(point))
+
+    def _has_no_error(self, flat: Floats) -> Flags:
+        """Mark the ordinal nodes (groups, p) whose errors are a tiny part of their variance."""
+        structure = self.network.structure
+        totals = structure.reduced(structure.by_group(flat))[1].diagonal(axis1=1, axis2=2)
+        errors = structure.matrices(flat)[1].diagonal(axis1=1, axis2=2)
+        return np.isin(structure.nodes, structure.ordinal) & (errors < _LEAST_ERROR_SHARE * totals)
 
     def objective(self, point: Floats, flat: Floats) -> tuple[float, Floats]:
         fits = self.fits(point)

@@ -92,6 +92,8 @@ def _margins(network: ScaledNetwork, group: int) -> list[Margin]:
             margins.append(continuous_margin(name, cells, covariates, cases.weights))
             continue
         states = cases.states[node]
+        if np.isnan(cells).all():
+            raise DataError(f"Column {name} has no values. Leave it out, or use sample.")
         for code in np.setdiff1d(np.arange(len(states)), cells):
             raise DataError(
                 f"No row has the state {states[code]!r} of {name}, so its thresholds have no "

@@ -63,7 +63,7 @@ def _trace(fit: "GaussianFit") -> float:
 def _require_comparable(smaller: "GaussianFit", larger: "GaussianFit") -> None:
     fits = smaller, larger
     if not all(math.isfinite(fit.chi_square) for fit in fits):
-        raise SpecError('Both fits need a chi-square, which only estimate="ml" gives.')
+        raise SpecError("Both fits need a chi-square, which a posterior mode does not have.")
     methods = {
         (f.estimate, f.cluster, f.sampling_weights, "scaling_factor" in f.measures) for f in fits
     }
@@ -129,18 +129,12 @@ def _ordinal_traces(
     """Return the traces of the scatter in the directions that only the larger model can move in."""
     if data is None:
         raise SpecError("With ordinal nodes the test needs the table. Pass it as data=.")
-    if (
-        len(
-            {
-                (f._layout.structure.columns[f._layout.structure.n_latent :])
-                for f in (smaller, larger)
-            }
-        )
-        > 1
-    ):
+    first, second = (fit._layout.structure for fit in (smaller, larger))
+    orders = {(s.columns[s.n_latent :], s.grouping.groups) for s in (first, second)}
+    if len(orders) > 1:
         raise SpecError(
-            "With ordinal nodes, both models must name the observed nodes in the same order. Write "
-            "one as the other with lines added."
+            "With ordinal nodes, both models must have the observed nodes and the groups in the "
+            "same order. Write one as the other with lines added."
         )
     (of_smaller, _), (fits, units) = moment_fits(smaller, data), moment_fits(larger, data)
     units = units or SampledUnits.of_rows(fits[0].network.cases.weights)

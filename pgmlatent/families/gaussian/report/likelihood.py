@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Flags, Floats, Integers
-from pgmlatent.core.errors import SpecError
+from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.data.design import SampledUnits
 from pgmlatent.families.gaussian.fitting import GaussianMaximum
 from pgmlatent.families.gaussian.lines import line_names, table_lines
@@ -30,7 +30,7 @@ from pgmlatent.model.abilities import Estimate, FitDetails, StandardErrors
 from pgmlatent.model.protocols import BoundModel
 from pgmlatent.model.standard_errors import ErrorOptions, errors_of, sandwich_root, too_few
 
-_NO_CHI_SQUARE = "There is no chi-square, as the saturated model has no single maximum."
+_NO_CHI_SQUARE = "There is no chi-square, as the saturated model has no single maximum{}."
 _NO_SCALED_TEST = "There is no scaled chi-square for so many observed nodes."
 _NOT_POSITIVE = "There is no scaled chi-square, as its scaling factor is not positive."
 
@@ -85,7 +85,10 @@ class LikelihoodReport:
         degrees = max(n_moments_fitted - self.maximum.rank, 0)
         fields: dict[str, Any] = {"_weights": options.design.counts_column}
         if options.has_prior or not statistic > -1e-3:
-            notes = () if options.has_prior else (_NO_CHI_SQUARE,)
+            groups = zip(structure.grouping.groups, self._saturated, strict=False)
+            small = [group for group, fit in groups if math.isnan(fit.log_likelihood)]
+            where = f" in the group {listed(small)}" if small else ""
+            notes = () if options.has_prior else (_NO_CHI_SQUARE.format(where),)
             return reported(self.maximum, errors, ChiSquareTest(math.nan, degrees), fields, notes)
 
         test = ChiSquareTest(max(statistic, 0.0), degrees)

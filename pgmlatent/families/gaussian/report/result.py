@@ -74,8 +74,8 @@ class GaussianFit(Fit[Any]):
         """
         if self._residuals is None:
             raise SpecError(
-                "This fit has no residual correlations, as it has no chi-square or was saved by an "
-                "earlier release. Fit the model by maximum likelihood."
+                "This fit has no residual correlations, as it has no chi-square (see its notes), "
+                "is a posterior mode, or was saved by an earlier release."
             )
         structure = self._layout.structure
         names = structure.columns[structure.n_latent :][: len(self._residuals[0])]
@@ -125,7 +125,7 @@ class GaussianFit(Fit[Any]):
         True
         """
         if self.estimate == "map":
-            raise SpecError('Modification indices need the maximum likelihood. Use estimate="ml".')
+            raise SpecError('Modification indices need the maximum likelihood, not estimate="map".')
         return modification_indices(moment_fits(self, data)[0])
 
     def difference_test(self, other: "GaussianFit", data: pd.DataFrame | None = None) -> pd.Series:
