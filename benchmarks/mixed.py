@@ -3,10 +3,8 @@
 poLCA is run by the Rscript on the path, or by the one that the variable RSCRIPT names.
 """
 
-from timing import best_seconds, describe_machine, seconds_per_pass, sized, verdict  # isort: skip
+from timing import best_seconds, describe_machine, rscript_with, seconds_per_pass, sized, verdict  # isort: skip
 
-import os
-import shutil
 import subprocess
 import tempfile
 import time
@@ -96,10 +94,7 @@ def against_polca(concentration: float, n_classes: int) -> None:
     found, seconds = fit(), best_seconds(fit)
     print(f"  {n_classes} classes, entropy {found.measures['entropy']:.2f}")
     print(f"  pgmlatent: {seconds:.3f} s, log-likelihood {found.log_likelihood:.3f}")
-    program = shutil.which(os.environ.get("RSCRIPT", "Rscript"))
-    check = [program, "-e", "library(poLCA)"]
-    if program is None or subprocess.run(check, capture_output=True, check=False).returncode:
-        print("  poLCA is not installed")
+    if (program := rscript_with("poLCA")) is None:
         return
     with tempfile.TemporaryDirectory() as folder:
         data.to_csv(table := Path(folder, "table.csv"), index=False)

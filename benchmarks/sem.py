@@ -4,10 +4,9 @@ lavaan is run by the Rscript on the path, or by the one that the variable RSCRIP
 PGMLATENT_BASELINE names another checkout, the ordinal sampler is timed beside that one's.
 """
 
-from timing import best_seconds, cpu_seconds, describe_machine, sized, verdict  # isort: skip
+from timing import best_seconds, cpu_seconds, describe_machine, rscript_with, sized, verdict  # isort: skip
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -58,17 +57,12 @@ def whole_report(*, is_ordinal: bool, target: float) -> None:
     repeats, chi_square = sized(3, 1), report()
     seconds = best_seconds(report, repeats)
     print(f"  pgmlatent: {seconds:.2f} s with the whole report, chi-square {chi_square:.2f}")
-    program = shutil.which(os.environ.get("RSCRIPT", "Rscript"))
-    check = [program, "-e", "library(lavaan)"]
-    if program is None or subprocess.run(check, capture_output=True, check=False).returncode:
-        print("  lavaan is not installed")
+    if (program := rscript_with("lavaan")) is None:
         return
     command = [program, "-", table_path(), *map(str, (N_ROWS, MODEL, is_ordinal, repeats))]
     *figures, version = subprocess.check_output(command, input=LAVAAN, text=True).split()[-4:]
     fitting, whole, reached = map(float, figures)
-    print(
-        f"  lavaan {version}: {whole:.2f} s, of which {fitting:.2f} to fit; chi-square {reached:.2f}"
-    )
+    print(f"  lavaan {version}: {whole:.2f} s ({fitting:.2f} to fit), chi-square {reached:.2f}")
     kind = "Ordinal items" if is_ordinal else "Maximum likelihood with blanks"
     verdict(f"{kind}, times faster than lavaan", whole / seconds, least=target)
 

@@ -2,6 +2,8 @@
 
 import os
 import platform
+import shutil
+import subprocess
 import sys
 import time
 import warnings
@@ -49,6 +51,16 @@ def verdict(what: str, figure: float, *, least: float = 0, most: float = float("
     target = f"at least {least:,g}" if least else f"at most {most:,g}"
     outcome = "met" if least <= figure <= most else "MISSED"
     print(f"{what}: {figure:,.4g} (target {target}: {outcome})", flush=True)
+
+
+def rscript_with(package: str) -> str | None:
+    """The Rscript on the path, or the one that RSCRIPT names, if it has this package."""
+    program = shutil.which(os.environ.get("RSCRIPT", "Rscript"))
+    check = [program, "-e", f"library({package})"]
+    if program is None or subprocess.run(check, capture_output=True, check=False).returncode:
+        print(f"  {package} is not installed")
+        return None
+    return program
 
 
 def describe_machine() -> None:

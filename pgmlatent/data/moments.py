@@ -130,9 +130,12 @@ def _square(covariance: Any) -> pd.DataFrame:
         table = table.set_axis(table.columns)
     table = table.rename(index=str)
     if sorted(table.index) != sorted(table.columns) or table.empty or not table.columns.is_unique:
+        odd = sorted(set(table.index) ^ set(table.columns), key=lambda n: n not in table.columns)
+        unlike = f" Only one of them has {listed(odd, 4)}." if odd else ""
         raise DataError(
             f"covariance must be square, with the same distinct names for its {len(table):,} rows "
-            f"as for its {table.shape[1]:,} columns. For a table of cases, pass the table itself."
+            f"as for its {table.shape[1]:,} columns.{unlike} For a table of cases, pass the table "
+            "itself."
         )
     return table.loc[table.columns]
 

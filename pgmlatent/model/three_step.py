@@ -20,7 +20,7 @@ from pgmlatent.data.columns import Columns
 from pgmlatent.data.design import SampledUnits
 from pgmlatent.data.measurements import numbers
 from pgmlatent.data.states import DiscreteColumn, States
-from pgmlatent.inference.intervals import NORMAL_QUANTILE
+from pgmlatent.inference.intervals import NORMAL_QUANTILE, Support, wald_intervals
 
 CORRECTIONS = ("ml", "bch")
 
@@ -224,18 +224,14 @@ def with_intervals(
     estimates: pd.Series, covariance: Floats, are_probabilities: bool
 ) -> pd.DataFrame:
     """Add errors and intervals, the latter for a probability's log odds and a variance's log."""
-    from scipy.special import expit, logit
-
     values, errors = estimates.to_numpy(), np.sqrt(np.diag(covariance))
-    steps = np.array([[-NORMAL_QUANTILE], [NORMAL_QUANTILE]]) * errors
-    with np.errstate(all="ignore"):
-        if are_probabilities:
-            is_inside = (values > 1e-6) & (values < 1 - 1e-6)
-            ends = np.where(
-                is_inside, expit(logit(values) + steps / (values * (1 - values))), np.nan
-            )
-        else:
-            ends = values + steps
-            ends[:, 1::2] = np.where(values > 0, values * np.exp(steps / values), np.nan)[:, 1::2]
+    if are_probabilities:
+        supports = np.full(len(values), Support.PROBABILITY)
+        is_inside = (values > 1e-6) & (values < 1 - 1e-6)
+    else:
+        supports = np.resize([Support.REAL, Support.POSITIVE], len(values))
+        is_inside = (supports == Support.REAL) | (values > 0)
+    margins = np.where(is_inside, NORMAL_QUANTILE * errors, np.nan)
+    ends = wald_intervals(values, margins, supports)
     columns = {"estimate": values, "std_error": errors, "lower": ends[0], "upper": ends[1]}
     return pd.DataFrame(columns, estimates.index)

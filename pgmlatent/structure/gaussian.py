@@ -11,8 +11,7 @@ import pandas as pd
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import DataError
 from pgmlatent.core.parallel import Workers
-from pgmlatent.evidence.result import Evidence
-from pgmlatent.evidence.scoring import EvidenceOptions, run_method
+from pgmlatent.evidence.scoring import EvidenceOptions
 from pgmlatent.families.gaussian import specs
 from pgmlatent.families.gaussian.cases import GaussianCases, encode
 from pgmlatent.families.gaussian.fisher_scoring import FisherScoring
@@ -108,15 +107,6 @@ class GaussianProblem(SearchProblem):
     def fitted(self, candidate: ScoredGraph) -> GaussianNetwork:
         flat = self._bind(candidate.adjacency).restored(candidate.parameters)
         return self.model(candidate.graph)._with_matrices(flat)
-
-    def evidence(
-        self,
-        candidate: ScoredGraph,
-        data: pd.DataFrame,
-        weights: str | None,
-        settings: EvidenceOptions,
-    ) -> Evidence:
-        return run_method(self.model(candidate.graph)._scorer(data, weights, settings), "auto")[0]
 
     def bound(
         self,

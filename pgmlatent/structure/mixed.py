@@ -15,8 +15,7 @@ from pgmlatent.core.errors import DataError
 from pgmlatent.core.options import as_names
 from pgmlatent.data.columns import Columns
 from pgmlatent.data.states import MISSING
-from pgmlatent.evidence.result import Evidence
-from pgmlatent.evidence.scoring import EvidenceOptions, run_method
+from pgmlatent.evidence.scoring import EvidenceOptions
 from pgmlatent.families.discrete.junction_tree import DEFAULT_MAX_TREE_SIZE
 from pgmlatent.families.mixed import specs
 from pgmlatent.families.mixed.bound import BoundMixedNetwork
@@ -166,15 +165,6 @@ class MixedProblem(SearchProblem):
     def fitted(self, candidate: ScoredGraph) -> BayesianNetwork:
         layout = self._cases(candidate.adjacency).layout
         return self.model(layout.graph)._with_parameters(layout, candidate.parameters)
-
-    def evidence(
-        self,
-        candidate: ScoredGraph,
-        data: pd.DataFrame,
-        weights: str | None,
-        settings: EvidenceOptions,
-    ) -> Evidence:
-        return run_method(self.model(candidate.graph)._scorer(data, weights, settings), "auto")[0]
 
     def bound(
         self,

@@ -11,7 +11,7 @@ import pandas as pd
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import DataError
 from pgmlatent.evidence.result import Evidence
-from pgmlatent.evidence.scoring import EvidenceOptions
+from pgmlatent.evidence.scoring import EvidenceOptions, run_method
 from pgmlatent.graph import Graph
 from pgmlatent.graph.spec import GraphSpec
 from pgmlatent.structure.constraints import Constraints
@@ -153,7 +153,6 @@ class SearchProblem(ABC):
     def fitted(self, candidate: ScoredGraph) -> Any:
         """Return the public model with the candidate's parameters."""
 
-    @abstractmethod
     def evidence(
         self,
         candidate: ScoredGraph,
@@ -162,6 +161,7 @@ class SearchProblem(ABC):
         settings: EvidenceOptions,
     ) -> Evidence:
         """Estimate the candidate's evidence, or raise `LimitError` if that would take too long."""
+        return run_method(self.model(candidate.graph)._scorer(data, weights, settings), "auto")[0]
 
     @abstractmethod
     def bound(

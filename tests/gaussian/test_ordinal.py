@@ -5,6 +5,7 @@ from scipy.special import logsumexp, ndtr, ndtri
 from scipy.stats import multivariate_normal
 
 import pgmlatent as pgl
+from pgmlatent.evidence.scoring import EvidenceOptions
 from tests.checks import assert_within, largest_z
 from tests.gaussian.problems import blanked, one_factor, table, values
 
@@ -137,5 +138,8 @@ def test_what_cannot_be_done_is_refused_by_name():
         MIXED.sample(data, method="nuts")
     with pytest.raises(pgl.DataError, match="no order"):
         pgl.GaussianNetwork("b [ordinal]; a -> b").sample(data)
+    signed = 'f [latent, variance=1]; c [ordinal]; f -> c [prior="normal(1, 1)"]; f -> {a d}'
+    scorer = pgl.GaussianNetwork(signed)._scorer(data, None, EvidenceOptions.of({}))
+    assert "two signs" in scorer.plan.search_warnings[0]
     with pytest.raises(pgl.LimitError, match="difference_test"):
         MIXED.evidence(mixed_table(6000))

@@ -63,8 +63,8 @@ class GaussianNetwork(
     group_equal : str or iterable of str, default ()
         The kinds of parameter that are equal in all groups: "loadings", "intercepts", "means",
         "thresholds", "regressions", "residuals", "residual.covariances", "lv.variances" and
-        "lv.covariances". As in lavaan, equal intercepts or thresholds free the latent means of
-        the later groups, and equal thresholds free the error variances of their ordinal nodes.
+        "lv.covariances". As in lavaan, equal intercepts or thresholds free the later groups'
+        latent means, and the error variances of their ordinal nodes.
     group_partial : str or iterable of str, default ()
         The parameters that are exempt from `group_equal`, such as "f -> x2" or "x3 ~ 1".
     fixed_x : bool, default True

@@ -29,6 +29,7 @@ from pgmlatent.families.gaussian.ordinal.sampling import OrdinalGibbs, first_app
 from pgmlatent.families.gaussian.ordinal.statistics import SampleStatistics
 from pgmlatent.families.gaussian.report.moments import MomentFit
 from pgmlatent.families.gaussian.sampling import is_conjugate
+from pgmlatent.families.gaussian.symmetry import LatentSigns
 from pgmlatent.inference.likelihood import Likelihood
 from pgmlatent.inference.normal import MAX_SIZE
 from pgmlatent.inference.restarts import SearchOptions
@@ -43,6 +44,10 @@ from pgmlatent.priors.product import ProductBlock
 _MOST_SIGN_CHANGES = 10
 _MOST_POINTWISE_WORK = 300_000_000
 _BRIDGE_DRAWS, _TIMED_DRAWS = 2000, 20
+_UNEQUAL_SIGNS = (
+    "A stated prior tells the two signs of a latent node apart, and with ordinal nodes only the "
+    "more probable sign is counted. Fix one of its loadings at 1, or give the prior a mean of 0."
+)
 
 
 class BoundOrdinalNetwork(BoundGaussianNetwork):
@@ -66,7 +71,7 @@ class BoundOrdinalNetwork(BoundGaussianNetwork):
     ) -> tuple[FitDetails, StandardErrors]:
         if options.kind in ("observed", "outer_product"):
             raise SpecError(
-                f"With ordinal nodes the standard errors are always robust. Leave out "
+                "With ordinal nodes the standard errors are always robust. Leave out "
                 f'standard_errors="{options.kind}".'
             )
         maximum = GaussianMaximum(self._least_squares, estimate.optimum)
@@ -86,9 +91,8 @@ class BoundOrdinalNetwork(BoundGaussianNetwork):
     def gibbs_sampler(self, options: SamplingOptions) -> OrdinalGibbs:
         """Closed-form updates mix slowly, so they serve only if a mass matrix is too large."""
         network, normal = self.network, None
-        if not (
-            is_conjugate(network) and network.prior.size + len(self.structure.ordinal) > MAX_SIZE
-        ):
+        is_too_large = network.prior.size + len(self.structure.ordinal) > MAX_SIZE
+        if not (is_too_large and is_conjugate(network)):
             normal = first_approximation(network, self._starts.usual)
         return OrdinalGibbs(network, normal, options.target_accept)
 
@@ -109,7 +113,10 @@ class BoundOrdinalNetwork(BoundGaussianNetwork):
             **refusals,
             "bridge": partial(self._bridge, scorer),
         }
-        return replace(super().evidence_plan(scorer), approximations=(), methods=methods)
+        plan = replace(super().evidence_plan(scorer), approximations=(), methods=methods)
+        if len(LatentSigns(self.structure, None).broken_by_priors()):
+            return replace(plan, search_warnings=(*plan.search_warnings, _UNEQUAL_SIGNS))
+        return plan
 
     def _fisher_scoring(self, *, has_prior: bool) -> FisherScoring:
         if has_prior:

@@ -111,10 +111,6 @@ class GaussianFit(Fit[Any]):
             The largest first: `mi`, the parameter's `expected_change` and its
             `standardized_change`, and its `constraint`, which is "absent", "fixed" or "equal".
 
-        References
-        ----------
-        Sorbom (1989). Model modification. Psychometrika 54.
-
         Examples
         --------
         >>> import pgmlatent as pgl
