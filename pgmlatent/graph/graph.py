@@ -96,7 +96,7 @@ class Graph:
         cls,
         text: str,
         *,
-        ordered: str | Iterable[str] = (),
+        ordered: str | Iterable[str] | bool = (),
         defaults: str = "sem",
         std_lv: bool = False,
     ) -> "Graph":
@@ -106,8 +106,8 @@ class Graph:
         ----------
         text : str
             The model's formulas.
-        ordered : str or iterable of str, default ()
-            The nodes that are ordinal.
+        ordered : str, iterable of str or bool, default ()
+            The nodes that are ordinal. True stands for every observed indicator and outcome.
         defaults : {"sem", "cfa", "growth", "lavaan"}, default "sem"
             The function of lavaan whose defaults fill in what the text leaves out. "cfa" is the
             same as "sem". "growth" frees the factors' means and fixes the observed intercepts at
@@ -126,7 +126,8 @@ class Graph:
         ('age',)
         """
         one_of("defaults", defaults, lavaan.DEFAULTS)
-        return cls(lavaan.read(text, as_names(ordered), defaults, true_or_false("std_lv", std_lv)))
+        names = ordered if isinstance(ordered, bool) else as_names(ordered)
+        return cls(lavaan.read(text, names, defaults, true_or_false("std_lv", std_lv)))
 
     @classmethod
     def from_networkx(cls, graph: Any) -> "Graph":

@@ -22,10 +22,14 @@ from pgmlatent.graph.spec import (
 DEFAULTS = ("sem", "cfa", "growth", "lavaan")
 
 
-def read(text: str, ordered: tuple[str, ...], defaults: str, std_lv: bool) -> GraphSpec:
+def read(text: str, ordered: tuple[str, ...] | bool, defaults: str, std_lv: bool) -> GraphSpec:
     """Parse lavaan's syntax into the plain data of a graph. The `ordered` nodes are ordinal."""
     model = parsed(text)
     spec = model.spec
+    if isinstance(ordered, bool):
+        children = {key[2] for key in model.parameters if ordered and key[1] == "->"}
+        observed = (n for n in spec.nodes if "latent" not in spec.attributes.get(n, ()))
+        ordered = tuple(node for node in observed if node in children)
     for node in ordered:
         if node not in spec.nodes:
             raise SpecError(

@@ -1,4 +1,5 @@
 # Writes lavaan_reports.json. Run it in this folder, with PGMLATENT_REFERENCE_DATA set.
+# It needs jsonlite, and was run with lavaan 0.6.14.
 # The models are those of lavaan's tutorial and of the papers named, and variations on them.
 library(lavaan)
 

@@ -127,8 +127,6 @@ def assert_indices_agree(fit, data, rows):
     assert ours["mi"].is_monotonic_decreasing
     for left, operator, right, group, index, change in rows:
         name = name_of(fit, left, operator, right, group, ours.index)
-        if fit.estimate == "dwls":  # Another test shows that lavaan has the wrong sign here.
-            change = -change
         if name is None:  # lavaan also tries the paths that would close a cycle.
             with pytest.raises(pgl.SpecError, match="cycle"):
                 fit.model.graph.with_edges(add=[(right, left)])

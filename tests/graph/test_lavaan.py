@@ -104,6 +104,10 @@ def test_what_is_not_supported_is_refused_by_name(text, cause):
 def test_ordered_marks_ordinal_nodes():
     found = pgl.Graph.from_lavaan("f =~ a + b + c", ordered=["b"])
     assert found == pgl.Graph.parse(FACTOR + "; b [ordinal]")
+    text = "f =~ a + b; y ~ f + x"
+    assert pgl.Graph.from_lavaan(text, ordered=True) == pgl.Graph.from_lavaan(
+        text, ordered=[*"aby"]
+    )
     with pytest.raises(pgl.SpecError, match="'z'"):
         pgl.Graph.from_lavaan("f =~ a + b + c", ordered="z")
 
