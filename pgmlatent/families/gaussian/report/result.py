@@ -113,7 +113,7 @@ class GaussianFit(Fit[Any]):
 
         Examples
         --------
-        >>> import pgmlatent as pgl
+        >>> import numpy as np, pgmlatent as pgl
         >>> chain = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)).cumsum(axis=1))
         >>> data = chain.set_axis(["a", "b", "c"], axis="columns")
         >>> fit = pgl.GaussianNetwork("a -> {b c}").fit(data)
