@@ -114,7 +114,7 @@ def joint_changes(graph, is_closed_form, equal=None, *, n_runs, stretch=1.0):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", JOINT_CASES)
 def test_a_sweep_keeps_the_joint_distribution(name):
-    changes = joint_changes(*JOINT_CASES[name], n_runs=1200)
+    changes = joint_changes(*JOINT_CASES[name], n_runs=2000)
     assert changes.std(axis=0).min() > 0.02
     assert largest_z(changes) < 4
 
