@@ -124,16 +124,23 @@ def _table(
 
 def reading_a_table(command: Command) -> Command:
     """Give a command, in place of its first argument, a file and the options for reading it."""
-    reader = inspect.signature(_table).parameters
-    path, *reading = reader.values()
-    _, *command_options = inspect.signature(command).parameters.values()
+    return _with_built_argument(command, "table", _table)
+
+
+def _with_built_argument(command: Command, name: str, build: Callable[..., Any]) -> Command:
+    """Replace one argument of a command by the parameters of the function that builds it."""
+    declared = inspect.signature(build).parameters
+    others = [p for p in inspect.signature(command).parameters.values() if p.name != name]
 
     @wraps(command)
     def run(**options: Any) -> None:
-        command(_table(**{name: options.pop(name) for name in reader}), **options)
+        built = build(**{option: options.pop(option) for option in declared})
+        command(**{name: built}, **options)
 
-    run.__signature__ = inspect.Signature([path, *command_options, *reading])  # type: ignore[attr-defined]
-    run.__annotations__ = command.__annotations__ | _table.__annotations__
+    # Positional parameters come first, and the rest keep their order.
+    parameters = sorted([*others, *declared.values()], key=lambda parameter: parameter.kind)
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = command.__annotations__ | build.__annotations__
     return run
 
 
@@ -172,27 +179,19 @@ def _gaussian(
     def split(words: Words) -> list[str]:
         return [name.strip() for word in words or () for name in word.split(",")]
 
-    lavaan = {"ordered": split(ordered), "defaults": defaults, "std_lv": std_lv}
-    network = {"group": group, "group_equal": split(group_equal), "group_partial": group_partial}
-    given = ({name: value for name, value in part.items() if value} for part in (lavaan, network))
-    return GaussianOptions(
-        next(given), next(given) | ({} if fixed_x else {"fixed_x": False}), sample_size
-    )
+    def given(**options: Any) -> dict[str, Any]:
+        return {name: value for name, value in options.items() if value}
+
+    lavaan = given(ordered=split(ordered), defaults=defaults, std_lv=std_lv)
+    network = given(group=group, group_equal=split(group_equal), group_partial=group_partial)
+    if not fixed_x:
+        network["fixed_x"] = False
+    return GaussianOptions(lavaan, network, sample_size)
 
 
 def with_gaussian_options(command: Command) -> Command:
     """Give a command, in place of its argument `gaussian`, the options of a Gaussian network."""
-    declared = inspect.signature(_gaussian).parameters
-    others = [p for name, p in inspect.signature(command).parameters.items() if name != "gaussian"]
-
-    @wraps(command)
-    def run(*arguments: Any, **options: Any) -> None:
-        gaussian = _gaussian(**{name: options.pop(name) for name in declared})
-        command(*arguments, gaussian=gaussian, **options)
-
-    run.__signature__ = inspect.Signature([*others, *declared.values()])  # type: ignore[attr-defined]
-    run.__annotations__ = command.__annotations__ | _gaussian.__annotations__
-    return run
+    return _with_built_argument(command, "gaussian", _gaussian)
 
 
 def with_flags(message: str) -> str:

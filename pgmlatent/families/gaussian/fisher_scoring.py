@@ -92,7 +92,7 @@ class FisherScoring:
         if init is not None:
             is_valid = is_definite(structure.padded(structure.matrices(init)[1]))
             flats[0] = init if is_valid else starts.valid(init)
-        optimum = search.run(self, [self.point(flat) for flat in flats], self.title)
+        optimum = search.run(self, [self.start(flat) for flat in flats], self.title)
         if not self.at(optimum.best.point).least_variance > SINGULAR:
             raise DataError(
                 "The likelihood has no maximum: the model can fit some combination of the columns "
@@ -110,6 +110,10 @@ class FisherScoring:
     def point(self, flat: Floats) -> Floats:
         """Return the point of these flat parameters."""
         return self.network.structure.averaged(flat) / self.information.units
+
+    def start(self, flat: Floats) -> Floats:
+        """Return the point from which to search, given starting matrices."""
+        return self.point(flat)
 
     def objective(self, point: Floats, flat: Floats) -> tuple[float, Floats]:
         """Return the log-likelihood, with any log prior, and its gradient in the point."""

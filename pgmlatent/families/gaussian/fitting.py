@@ -80,14 +80,14 @@ class GaussianMaximum:
 
     def unidentified(self) -> tuple[str, ...]:
         """Return a warning if some parameters are not identified."""
+        if not self._is_unidentified.any():
+            return ()
         free = self.network.structure.free
         entries = [free[a][0] for a in np.flatnonzero(self._is_unidentified[: len(free)])]
         names = [
             e.name.replace("intercept", "thresholds", 1) if e.kind == "thresholds" else e.name
             for e in entries
         ]
-        if not self._is_unidentified.any():
-            return ()
         message = (
             f"The model is not identified: other values of {listed(names)} fit these data equally "
             "well, so they have no standard errors. Fix one, remove an edge, or add an indicator."

@@ -47,7 +47,7 @@ def estimated_lines(network: ScaledNetwork, flat: Floats) -> Floats:
     entries = matrices[..., structure.entry_places]
     if not structure.ordinal:
         return entries
-    nodes = structure.positions(node for node, _, _ in network.thresholds.cuts)
+    nodes = network.thresholds.cut_nodes
     thresholds = network.thresholds.values(gaps) - _origins(structure, matrices)[..., nodes]
     return np.concatenate([entries, thresholds.reshape(*flat.shape[:-1], -1)], axis=-1)
 

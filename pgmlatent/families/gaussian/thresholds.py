@@ -43,6 +43,11 @@ class Thresholds:
         """The node, the state below and the state above, for each threshold of one group."""
         return [(node, *pair) for node, states in self.states.items() for pair in pairwise(states)]
 
+    @cached_property
+    def cut_nodes(self) -> Integers:
+        """The position of each threshold's node."""
+        return self.structure.positions(node for node, _, _ in self.cuts)
+
     def are_shared(self, node: str) -> bool:
         structure = self.structure
         return structure.grouping.shares_thresholds(node, structure.graph.attributes[node])

@@ -80,7 +80,7 @@ class BoundOrdinalNetwork(BoundGaussianNetwork):
 
     def moment_fits(self, flat: Floats) -> Sequence[MomentFit]:
         scoring, gaps = self._least_squares, flat[len(self.structure.fixed) :]
-        point = FisherScoring.point(scoring, self._for_scoring(scoring, flat))
+        point = scoring.point(self._for_scoring(scoring, flat))
         return scoring.fits(np.append(point, gaps))
 
     def approximate(

@@ -44,25 +44,16 @@ class LeastSquares(FisherScoring):
         return np.append(self.information.units, np.ones(self.network.thresholds.n_gaps))
 
     @cached_property
-    def cut_nodes(self) -> Integers:
-        """The position among the manifest nodes of each threshold's node."""
-        structure = self.network.structure
-        return (
-            structure.positions(n for n, _, _ in self.network.thresholds.cuts) - structure.n_latent
-        )
-
-    @cached_property
     def of_gaps(self) -> Floats:
         """The derivatives (groups, thresholds, gaps) of the thresholds in the gaps."""
         thresholds = self.network.thresholds
         return thresholds.values(np.eye(thresholds.n_gaps)).transpose(1, 2, 0)
 
-    def point(self, flat: Floats) -> Floats:
+    def start(self, flat: Floats) -> Floats:
         """Return the point of these matrices at which the thresholds are near the sample's."""
         structure, thresholds = self.network.structure, self.network.thresholds
-        flat, hidden = flat.copy(), structure.n_latent
+        flat, nodes = flat.copy(), thresholds.cut_nodes
         effects, covariance = structure.reduced(structure.by_group(flat))
-        nodes = hidden + self.cut_nodes
         values = np.array([group.values[n_moments(structure) :] for group in self.statistics])
         values *= np.sqrt(covariance[:, nodes, nodes])
         nodes, firsts = np.unique(nodes, return_index=True)
@@ -70,7 +61,7 @@ class LeastSquares(FisherScoring):
         structure.matrices(flat)[0][:, nodes, -1] -= is_free * (
             values[:, firsts] + effects[:, nodes, -1]
         )
-        return np.append(super().point(flat), thresholds.gaps(values))
+        return np.append(self.point(flat), thresholds.gaps(values))
 
     def fits(self, point: Floats) -> list["OrdinalMomentFit"]:
         """The last point's are kept, as the curvature there is wanted after the objective."""
@@ -117,7 +108,8 @@ class OrdinalMomentFit(MomentFit):
     def __init__(self, scoring: LeastSquares, point: Floats, group: int) -> None:
         super().__init__(scoring, point, group)
         structure, implied = self.structure, self.implied
-        self.statistics, self._cut_nodes = scoring.statistics[group], scoring.cut_nodes
+        self.statistics = scoring.statistics[group]
+        self._cut_nodes = self.network.thresholds.cut_nodes - structure.n_latent
         self._of_gaps = scoring.of_gaps[group]
         k, n_inputs = implied.slopes.shape
         rows, columns = np.tril_indices(k)

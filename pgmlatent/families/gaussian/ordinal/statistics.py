@@ -40,15 +40,15 @@ class SampleStatistics:
         values, influence = np.full(size, np.nan), np.zeros((size, len(weights)))
         place_of = np.zeros((k, k), dtype=np.int64)
         place_of[np.tril_indices(k)] = np.arange(k * n_inputs, n_moments(structure))
-        cut_nodes = np.array([node for node, _, _ in network.thresholds.cuts])
+        cut_nodes = network.thresholds.cut_nodes - structure.n_latent
         deviations, in_logs = np.ones(k), np.zeros((k, len(weights)))
-        for i, (node, margin) in enumerate(zip(structure.manifest, margins, strict=True)):
+        for i, margin in enumerate(margins):
             *slopes, mean = range(i * n_inputs, (i + 1) * n_inputs)
             if margin.codes is None:
                 places, variance = [mean, *slopes, place_of[i, i]], margin.estimates[-1]
                 deviations[i], in_logs[i] = variance**0.5, margin.influence[:, -1] / (2 * variance)
             else:
-                places = [*(n_moments(structure) + np.flatnonzero(cut_nodes == node)), *slopes]
+                places = [*(n_moments(structure) + np.flatnonzero(cut_nodes == i)), *slopes]
             values[places], influence[places] = margin.estimates, margin.influence.T
         for j, i in each(list(combinations(range(k), 2))):
             if not (margins[i].is_seen & margins[j].is_seen).any():

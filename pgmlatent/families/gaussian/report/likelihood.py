@@ -182,9 +182,9 @@ class LikelihoodReport:
                 total += robust.trace_among(at_fit.information(is_observed=True), scatter, is_free)
             totals.append(total)
         scatter = robust.model_scatter(self._fits, units, [fit.scores for fit in self._fits])
-        return totals[0] - robust.trace_in(self.maximum.observed_root, scatter), totals[0] - totals[
-            1
-        ]
+        of_saturated, of_baseline = totals
+        of_model = robust.trace_in(self.maximum.observed_root, scatter)
+        return of_saturated - of_model, of_saturated - of_baseline
 
     def _mlm_traces(self, units: SampledUnits) -> tuple[float, float]:
         """Return Satorra and Bentler's trace for the model and for the baseline."""

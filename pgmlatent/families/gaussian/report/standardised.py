@@ -50,8 +50,7 @@ def standardised(
     slopes[groups[is_variance], m + rows[is_variance], numbers[is_variance]] = 1
 
     starts = groups * (m + p) + m * is_covariance
-    cut_nodes = structure.positions(node for node, _, _ in network.thresholds.cuts)
-    of_cuts = (np.arange(n_groups)[:, None] * (m + p) + cut_nodes).ravel()
+    of_cuts = (np.arange(n_groups)[:, None] * (m + p) + network.thresholds.cut_nodes).ravel()
     first, second = np.append(starts + rows, of_cuts), np.append(starts + columns, of_cuts)
     powers = np.append(is_coefficient - 0.5, np.zeros(len(of_cuts)))
     variances, of_variances = variances.ravel(), slopes.reshape(-1, len(lines))
