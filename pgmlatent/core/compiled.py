@@ -12,6 +12,7 @@ from numba import types
 from pgmlatent.core import numba_internals
 from pgmlatent.core.errors import warn
 from pgmlatent.core.parallel import checkpoint
+from pgmlatent.core.progress import compiling_notice
 
 SECONDS_PER_CALL = 0.2
 """The work that one kernel call aims at, so that progress shows and Ctrl-C works."""
@@ -51,6 +52,7 @@ class _CompileTimer:
 
 compile_timer = _CompileTimer()
 numba_internals.listen("numba:compile", compile_timer.__enter__, compile_timer.__exit__)
+numba_internals.listen("numba:compile", compiling_notice.on_compiling, lambda: None)
 # This ends a worker's compiling after Ctrl-C, which would otherwise go on for tens of seconds.
 numba_internals.listen("numba:run_pass", checkpoint, lambda: None)
 
@@ -66,12 +68,13 @@ _OPTIONS: dict[str, Any] = {
 _NO_POINTER: dict[str, Any] = _OPTIONS | numba_internals.known_options(no_cfunc_wrapper=True)
 _NO_PYTHON: dict[str, Any] = numba_internals.known_options(no_cpython_wrapper=True)
 _NO_COUNTS: dict[str, Any] = numba_internals.known_options(_nrt=False)
+_CALLEE: dict[str, Any] = _NO_POINTER | _NO_PYTHON | numba_internals.CALLEE
 _compiling = threading.Lock()
 
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function on first use. It is serial, is cached on disk and releases the GIL."""
-    compiled = _compiled(function, _OPTIONS)
+    compiled = numba_internals.with_callee(_compiled(function, _OPTIONS), inner_kernel(function))
     # Sent by name, so that a worker process reads it from disk and does not compile it again.
     compiled.__reduce_ex__ = lambda _: function.__qualname__
     return compiled
@@ -79,7 +82,7 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
 
 def inner_kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a kernel that only other kernels of the same file call."""
-    return _compiled(function, _NO_POINTER | _NO_PYTHON)
+    return _compiled(function, _CALLEE)
 
 
 def leaf_kernel[F: Callable[..., Any]](function: F) -> F:
@@ -87,7 +90,7 @@ def leaf_kernel[F: Callable[..., Any]](function: F) -> F:
 
     The counting is atomic, and costs about 10 ns a call for each array that is passed.
     """
-    return _compiled(function, _NO_POINTER | _NO_PYTHON | _NO_COUNTS)
+    return _compiled(function, _CALLEE | _NO_COUNTS)
 
 
 def interpreted[F: Callable[..., Any]](compiled: F) -> F:

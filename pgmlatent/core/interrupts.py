@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from pgmlatent.core.numba_internals import UNINTERRUPTIBLE, release_compiler_lock
+from pgmlatent.core.progress import compiling_notice
 
 # A module whose import was interrupted runs again from the top, and may then fail for good: numba's
 # own modules refuse to register a type twice.
@@ -20,7 +21,8 @@ _IMPORTING = "importlib._bootstrap"
 def safely_interrupted[**P, R](verb: Callable[P, R]) -> Callable[P, R]:
     """Handle Ctrl-C while `verb` runs, unless the program has a handler of its own.
 
-    A handler set at import would not last, as Jupyter restores the default before each cell.
+    A handler set at import would not last, as Jupyter restores the default before each cell. Every
+    verb passes through here, so this is also where the notice of compiling is allowed.
     """
 
     @wraps(verb)
@@ -32,7 +34,8 @@ def safely_interrupted[**P, R](verb: Callable[P, R]) -> Callable[P, R]:
         try:
             sys.unraisablehook = partial(_on_unraisable, report)
             signal.signal(signal.SIGINT, _on_interrupt)
-            return verb(*arguments, **options)
+            with compiling_notice.allowed(show=bool(options.get("progressbar", True))):
+                return verb(*arguments, **options)
         except KeyboardInterrupt:
             release_compiler_lock()  # Otherwise other threads would hang on it.
             raise

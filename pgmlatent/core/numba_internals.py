@@ -5,6 +5,7 @@ It then compiles and calls more slowly, a seeded chain may depend on what ran be
 may take longer to work. No result becomes wrong.
 """
 
+import gc
 from collections.abc import Callable
 from functools import reduce
 from importlib import import_module
@@ -46,16 +47,32 @@ def known_options(**options: Any) -> dict[str, Any]:
     }
 
 
-_CAN_KEEP_COPIES = None not in (
+_CAN_LINK = None not in (
+    _find("core.codegen", "JITCodeLibrary._optimize_functions"),
     _find("core.codegen", "JITCodeLibrary._optimize_final_module"),
+    _find("core.codegen", "JITCodeLibrary._get_module_for_linking"),
     _find("core.codegen", "JITCodeLibrary.enable_object_caching"),
+    _find("core.codegen", "JITCPUCodegen._function_pass_manager"),
     _find("core.compiler", "Compiler.compile_extra"),
+    _find("core.registry", "CPUDispatcher._numba_type_"),
+    _find("core.types", "CompileResultWAP"),
 )
 _Library: Any = _find("core.codegen", "JITCodeLibrary") or object
 _Compiler: Any = _find("core.compiler", "Compiler") or object
+_Dispatcher: Any = _find("core.registry", "CPUDispatcher") or object
 
 
-class _PrivateCopies(_Library):
+class _KernelLibrary(_Library):
+    def _optimize_functions(self, module: Any) -> None:
+        """numba would set up its passes for each mere declaration too."""
+        module.data_layout = self._final_module.data_layout
+        for function in module.functions:
+            if not function.is_declaration:
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
+
+
+class _PrivateCopies(_KernelLibrary):
     """Machine code that calls its own copies of other compiled functions.
 
     numba optimises such a function again inside each caller, so its copies round differently, and
@@ -63,21 +80,70 @@ class _PrivateCopies(_Library):
     """
 
     def _optimize_final_module(self) -> None:
-        super()._optimize_final_module()
         for function in self._final_module.functions:
             if function.linkage.name == "linkonce_odr" and function.name.startswith("_ZN"):
                 function.linkage = "internal"
+        super()._optimize_final_module()
+
+
+class _LinkedOnly(_KernelLibrary):
+    """Code that is optimised, and turned into machine code, only as a part of its callers.
+
+    numba would do both for each function alone, and again at every level of calls above it.
+    """
+
+    def _optimize_final_module(self) -> None:
+        self._for_callers = self._final_module.clone()
+        for function in self._for_callers.functions:
+            if not function.is_declaration and function.linkage.name == "external":
+                function.linkage = "linkonce_odr"
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+
+    def _get_module_for_linking(self) -> Any:
+        self._ensure_finalized()
+        return self._for_callers
 
 
 class _RepeatableCompiler(_Compiler):
+    library_type: type[Any] = _PrivateCopies
+
     def compile_extra(self, func: Callable[..., Any]) -> Any:
-        self.state.library = _PrivateCopies(self.state.targetctx.codegen(), func.__qualname__)
+        """The garbage collector would take a tenth of the time, on objects still in use."""
+        self.state.library = self.library_type(self.state.targetctx.codegen(), func.__qualname__)
         self.state.library.enable_object_caching()
-        return super().compile_extra(func)
+        was_collecting = gc.isenabled()
+        try:
+            gc.disable()
+            return super().compile_extra(func)
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
-REPEATABLE: dict[str, Any] = {"pipeline_class": _RepeatableCompiler} if _CAN_KEEP_COPIES else {}
+class _CalleeCompiler(_RepeatableCompiler):
+    library_type = _LinkedOnly
+
+
+REPEATABLE: dict[str, Any] = {"pipeline_class": _RepeatableCompiler} if _CAN_LINK else {}
 """The option of `njit` under which a kernel rounds the same whatever ran before it."""
+
+CALLEE: dict[str, Any] = {"pipeline_class": _CalleeCompiler, "cache": False} if _CAN_LINK else {}
+"""The options of `njit` for a function that only compiled code calls."""
+
+
+class _WithCallee(_Dispatcher):
+    @property
+    def _numba_type_(self) -> Any:
+        return self.callee._numba_type_
+
+
+def with_callee(compiled: Any, callee: Any) -> Any:
+    """Have compiled code call `callee`, which has the options `CALLEE`, in this kernel's place."""
+    if _CAN_LINK and isinstance(compiled, _Dispatcher):
+        compiled.__class__, compiled.callee = _WithCallee, callee
+    return compiled
 
 
 def listen(kind: str, on_start: Callable[[], object], on_end: Callable[[], object]) -> None:

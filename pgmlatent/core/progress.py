@@ -1,6 +1,7 @@
-"""A progress bar that appears only once a call has proved slow."""
+"""A progress bar and a notice of compiling, which appear only once a call has proved slow."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -15,6 +16,37 @@ from rich.progress import (
 )
 
 _QUIET_SECONDS = 1.0
+_COMPILING = (
+    "Compiling for first use, which can take a minute. The code is kept on disk, and "
+    "`pgmlatent warm` compiles it in advance."
+)
+_bars: list[Progress] = []
+
+
+class _CompilingNotice:
+    """A line that is printed once, if a verb has been compiling for a while."""
+
+    def __init__(self) -> None:
+        self._is_allowed, self._began = False, 0.0
+
+    @contextmanager
+    def allowed(self, *, show: bool) -> Iterator[None]:
+        self._is_allowed, self._began = show, 0.0
+        try:
+            yield
+        finally:
+            self._is_allowed = False
+
+    def on_compiling(self) -> None:
+        self._began = self._began or time.perf_counter()
+        if self._is_allowed and time.perf_counter() - self._began >= _QUIET_SECONDS:
+            self._is_allowed = False
+            if is_watched():
+                console = _bars[-1].console if _bars else Console(stderr=True)
+                console.print(_COMPILING, markup=False, highlight=False)
+
+
+compiling_notice = _CompilingNotice()
 
 
 def is_watched() -> bool:
@@ -42,9 +74,11 @@ def progress(title: str, total: int, *, show: bool) -> Iterator[Callable[[], Non
     task = bar.add_task(title, total=total)
     delay = threading.Timer(_QUIET_SECONDS, bar.start)
     delay.start()
+    _bars.append(bar)
     try:
         yield lambda: bar.advance(task)
     finally:
+        _bars.remove(bar)
         delay.cancel()
         delay.join()
         if bar.live.is_started:
