@@ -67,25 +67,12 @@ def assert_labels_are_symmetric(bound, point, n_copies):
     assert np.ptp(bound.symmetries.towards(point)(copies), axis=0).max() < 1e-8
 
 
-def assert_pymc_agrees(bound):
-    """A translation has the block's parameters and likelihood, and the gradient of its density."""
-    from pgmlatent.backend.builder import _build
-
-    model, translation = _build(bound, views=True)
-    names = [variable.name for variable in model.free_RVs]
-    potential = model.compile_fn(model.potentials[0], inputs=model.free_RVs, point_fn=False)
-    point = np.random.default_rng(0).uniform(0.2, 0.7, bound.prior.size)
-    values, flat = translation.values(point[None, None]), bound.prior.parameters(point)
-    np.testing.assert_allclose(translation.parameters(values)[0, 0], flat)
-    found = potential(*(values[name][0, 0] for name in names))
-    np.testing.assert_allclose(found, bound.likelihood.evaluate(flat)[0])
-
-    start = model.initial_point(0)
-    ends = np.cumsum([value.size for value in start.values()])
-    logp, dlogp = model.compile_logp(), model.compile_dlogp()
-
-    def named(vector):
-        return dict(zip(start, np.split(vector, ends[:-1]), strict=True))
-
-    vector = np.random.default_rng(1).uniform(0.2, 0.7, ends[-1])
-    assert_gradient(lambda x: logp(named(x)), vector, dlogp(named(vector)))
+def assert_pymc_gradient(model, seed=0):
+    """At a point near the start of a PyMC model."""
+    function = model.logp_dlogp_function(ravel_inputs=True)
+    function.set_extra_values({})
+    start = np.concatenate([value.ravel() for value in model.initial_point().values()])
+    point = start + np.random.default_rng(seed).normal(0, 0.2, len(start))
+    value, gradient = function(point)
+    assert np.isfinite(value)
+    assert_gradient(lambda x: function(x)[0], point, gradient)

@@ -54,9 +54,11 @@ def carcinoma(carcinoma_file):
 @pytest.fixture
 def interpreted():
     """PyTensor compiles nothing, which saves a test of a few evaluations most of a minute."""
-    from pgmlatent.backend.running import quietly
+    import pytensor
 
-    with quietly(interpreted=True):
+    from pgmlatent.backend.running import INTERPRETED, silent_log
+
+    with silent_log, pytensor.config.change_flags(mode=INTERPRETED):
         yield
 
 

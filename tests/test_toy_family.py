@@ -94,6 +94,7 @@ def test_it_can_be_compared():
 @pytest.mark.usefixtures("interpreted")
 def test_the_pymc_model_has_the_likelihood():
     model = MODEL.to_pymc(DATA, weights="n")
-    outputs = [model["p_switch"], model["log_rate"], model["rows"]]
-    switch, log_rate, total = pm.draw(outputs, random_seed=0)
+    outputs = model.replace_rvs_by_values([model["p_switch"], model["log_rate"]])
+    switch, log_rate, total = model.compile_fn([*outputs, model.datalogp])(model.initial_point())
     assert total == pytest.approx(log_likelihood(switch[1], log_rate[0]))
+    assert pm.draw(model["rows"], random_seed=0).shape == (60, 1)

@@ -13,7 +13,7 @@ from pgmlatent.core.names import escaped
 from pgmlatent.data.sequences import RowRoles
 from pgmlatent.inference.likelihood import Likelihood
 from pgmlatent.inference.symmetries import NoSymmetries
-from pgmlatent.model.protocols import ParameterLayout, concatenated, replicate_each
+from pgmlatent.model.protocols import ParameterLayout, replicate_each
 from pgmlatent.model.verbs import FittableModel
 from pgmlatent.priors.dirichlet import DirichletBlock
 from pgmlatent.priors.normal import NormalBlock
@@ -76,9 +76,6 @@ class SwitchLayout(ParameterLayout):
 
     def variables(self, flat, xp=np):
         return {"p_switch": flat[..., :2], "log_rate": flat[..., 2:]}
-
-    def flatten(self, variables):
-        return concatenated(variables, self.dims)
 
 
 class BoundZeroInflated:

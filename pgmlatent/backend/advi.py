@@ -10,7 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
 
-from pgmlatent.backend.running import quietly
+from pgmlatent.backend.running import INTERPRETED, silent_log, using_pytensor
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.budget import Pace, has_time, seconds_left, time_budget
 from pgmlatent.core.errors import SpecError
@@ -114,13 +114,14 @@ class _ADVIOptimiser:
     ) -> None:
         self.full_rank, self.target = full_rank, _Standardised(density, start)
         self.rate = pytensor.shared(0.0)
-        with pm.Model(model=None), quietly(interpreted=True):
+        with using_pytensor(), silent_log, pm.Model(model=None):
             pm.Potential("log_joint", self.target(pm.Flat("z", shape=density.size))[0])
             kind = pm.FullRankADVI if full_rank else pm.ADVI
             self.inference = kind(random_seed=int(seed.generate_state(1)[0]) // 4)
             self.step = self.inference.objective.step_function(
                 obj_optimizer=pm.adam(learning_rate=self.rate, beta2=0.99),
                 score=True,  # Without the loss as an output, PyMC never renews the noise.
+                compile_kwargs={"mode": INTERPRETED},
             )
 
     def improved(self, normal: Normal, rate_factor: float) -> Normal:

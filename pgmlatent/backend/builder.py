@@ -1,41 +1,61 @@
-"""Any bound model as a PyMC model, and NUTS on that."""
+"""Any bound model as a PyMC model."""
 
 import pymc as pm
 import pytensor.tensor as pt
 
-from pgmlatent.backend import running
-from pgmlatent.backend.likelihood_op import log_likelihood
-from pgmlatent.backend.translations import Translation, translate
-from pgmlatent.core.arrays import Floats
-from pgmlatent.inference.sampling import Chain, SamplingOptions
+from pgmlatent.backend import named
+from pgmlatent.backend.likelihood_op import key_of, total
+from pgmlatent.backend.observed import observed
+from pgmlatent.backend.registry import registered
+from pgmlatent.backend.running import using_pytensor
+from pgmlatent.backend.translations import translate
+from pgmlatent.core.errors import warn
+from pgmlatent.inference.traces import TRACE_CHECK
+from pgmlatent.model.observed import ObservedTable
 from pgmlatent.model.protocols import BoundModel, require_unknowns
+from pgmlatent.model.traces import names_in
+from pgmlatent.priors.free_variables import naming
 
 
-def build_model(model: BoundModel, *, views: bool = True) -> pm.Model:
-    """The free variables are the independent parts of the prior.
-
-    With `views`, each of the layout's variables is a Deterministic of them.
-    """
-    return _build(model, views)[0]
-
-
-def nuts(model: BoundModel, starts: Floats, options: SamplingOptions) -> Chain:
-    """Run NUTS from these points, and return the stacked chains of flat parameters."""
-    pymc_model, translation = _build(model, views=False)
-    draws, statistics = running.nuts_from(pymc_model, translation.values(starts), options)
-    return Chain(translation.parameters(draws), statistics)
-
-
-def _build(model: BoundModel, views: bool) -> tuple[pm.Model, Translation]:
-    layout, likelihood = model.layout, model.likelihood
+def build_model(table: ObservedTable) -> pm.Model:
+    """The free variables are the parts of the prior, and the layout's variables follow them."""
+    model, layout = table.model, table.model.layout
+    _ = model.likelihood  # A model that has none says so here.
     require_unknowns(model)
+    if pm.Model.get_context(error_if_none=False) is not None:
+        warn(
+            "to_pymc builds a separate model, and adds nothing to the enclosing one. To add the "
+            "table to that, use pymc_likelihood."
+        )
     used = {dim for dims in layout.dims.values() for dim in dims}
     coords = {dim: labels for dim, labels in layout.coords.items() if len(labels) or dim in used}
-    with pm.Model(coords=coords, model=None) as pymc_model:
-        translation = translate(model.prior)
-        if views:
-            for name, value in layout.variables(translation.flat, pt).items():
+    unused = naming(names_in(layout))
+    with using_pytensor(), pm.Model(coords=coords, model=None) as pymc_model:
+        source = pt.specify_shape(translate(model.prior, unused), model.prior.n_entries)
+        for names in layout.sufficient_sets:
+            new = [name for name in names if name not in pymc_model.named_vars]
+            for name, value in named.computed(layout, new, source).items():
                 pm.Deterministic(name, value, dims=layout.dims[name])
-        total = log_likelihood(likelihood, translation.flat, translation.gradient)
-        pm.Potential(f"{model.observations.unit}s", total)
-    return pymc_model, translation
+            source = {name: pymc_model[name] for name in names}
+        check = pm.Data(unused(TRACE_CHECK), 0.0)
+        dims = ("row", unused("observed_column"))
+        observed(unused(f"{model.observations.unit}s"), table, source, dims, [check])
+    return pymc_model
+
+
+def build_density(model: BoundModel) -> pm.Model:
+    """Return a model that has the same density, and only the free variables."""
+    require_unknowns(model)
+    entry = registered(ObservedTable(model))
+    with using_pytensor(), pm.Model(model=None) as pymc_model:
+        flat = translate(model.prior, naming(()))
+        pm.Potential("rows", total(entry, key_of(entry), flat, pt.constant(True)))
+    return pymc_model
+
+
+def compile_for_nutpie(model: pm.Model) -> None:
+    """Compile the model as `pm.sample` would, which leaves its parts in PyTensor's cache."""
+    import nutpie
+
+    with using_pytensor():
+        nutpie.compile_pymc_model(model)

@@ -1,145 +1,182 @@
-"""Any family's likelihood kernel as one PyTensor Op."""
+"""Any family's likelihood and simulator as PyTensor Ops, whose first input is a table's key."""
 
-import hashlib
-import inspect
-import sys
-import uuid
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, disconnected_type
-from pytensor.graph import Apply, Op
+from pytensor.graph import Apply, Op, node_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.math import Sum
+from pytensor.tensor.rewriting.basic import register_canonicalize
 
-from pgmlatent.core import compiled
-from pgmlatent.inference.likelihood import Likelihood
+from pgmlatent.backend import registry
+from pgmlatent.backend.gradients import gradient
+from pgmlatent.backend.registry import Entry, evaluate
+from pgmlatent.backend.running import source_key, without_jax
+from pgmlatent.core.arrays import Floats
+from pgmlatent.model.conditions import checked_parameters
+from pgmlatent.model.protocols import shape_of
 
-type Gradient = Callable[[TensorVariable, TensorVariable], TensorVariable]
-"""Gives the gradient of the log-likelihood from the flat parameters and the statistics."""
-
-_SCALAR = numba.types.Array(numba.float64, 0, "C")
-
-
-def log_likelihood(
-    likelihood: Likelihood, flat: TensorVariable, gradient: Gradient
-) -> TensorVariable:
-    """Return the symbolic log-likelihood of the flat parameters.
-
-    The data's arrays are shared variables, so that one compilation serves all data of a family.
-    """
-    arrays: list[np.ndarray] = []
-    recipe = _take_apart(likelihood.data, arrays)
-    shared = [] if recipe is None else list(map(pytensor.shared, arrays))
-    return LikelihoodOp(likelihood, recipe, gradient)(flat, *shared)[0]
+_require_equal_weights = CheckAndRaise(
+    NotImplementedError, "The log-likelihoods have a gradient only as a sum. Use weights=."
+)
 
 
-class _DataRecipe(NamedTuple):
-    """An expression that rebuilds a kernel's data from the Op's inputs, and the types in it."""
-
-    expression: str
-    types: tuple[type, ...] = ()
+def key_of(entry: Entry) -> TensorVariable:
+    return pytensor.shared(np.int64(entry.key))
 
 
-class LikelihoodOp(Op):
-    """From flat parameters and the data's arrays to the log-likelihood and its statistics.
+class _TableOp(Op):
+    """An Op that keeps its table registered."""
 
-    Data that hold a pointer have no `recipe` and cannot be inputs, so they are used from Python.
-    """
+    __props__: tuple[str, ...] = ("entry",)
+    __str__ = without_jax
 
-    __props__ = ("identity",)
-
-    def __init__(
-        self, likelihood: Likelihood, recipe: _DataRecipe | None, gradient: Gradient
-    ) -> None:
-        self.kernel, self.recipe, self.gradient = likelihood.kernel, recipe, gradient
-        self.likelihood = likelihood if recipe is None else None
-        self.identity = uuid.uuid4().hex
-
-    def __str__(self) -> str:
-        return "Likelihood"
-
-    def make_node(self, *inputs: Any) -> Apply:
-        flat, *arrays = map(pt.as_tensor, inputs)
-        return Apply(self, [flat, *arrays], [pt.dscalar(), pt.dvector(shape=flat.type.shape)])
-
-    def evaluate(self, flat: Any, *arrays: Any) -> tuple[Any, Any]:
-        if self.likelihood is None:
-            return _evaluator(self.kernel, self.recipe, len(arrays))(flat, *arrays)
-        value, statistics = self.likelihood.evaluate(flat)
-        return np.array(value), statistics
-
-    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
-        outputs[0][0], outputs[1][0] = self.evaluate(*inputs)
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
 
     def infer_shape(self, node: Apply, shapes: Sequence[Any]) -> list[Any]:
-        return [(), shapes[0]]
+        return [tuple(map(pt.as_tensor, output.type.shape)) for output in node.outputs]
+
+
+class Likelihood(_TableOp):
+    """From flat parameters to the log-likelihood and its statistics, in compiled code."""
+
+    def make_node(self, *inputs: Any) -> Apply:
+        size = self.entry.table.model.likelihood.n_statistics
+        return Apply(self, inputs, [pt.dscalar(), pt.dvector(shape=(size,))])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
+        value, outputs[1][0] = self.entry.table.model.likelihood.evaluate(inputs[1])
+        outputs[0][0] = np.array(value)
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[True, True], *([False, False] for _ in node.inputs[1:])]
+        return [[False, False], [True, True]]
 
     def pullback(
         self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]
     ) -> list[Any]:
         if not isinstance(cotangents[1].type, DisconnectedType):
             raise NotImplementedError("The likelihood of a network has no second derivative.")
-        gradient = self.gradient(inputs[0], outputs[1])
-        return [cotangents[0] * gradient, *(disconnected_type() for _ in inputs[1:])]
+        slopes = gradient(self.entry.table.model.prior, inputs[1], outputs[1])
+        return [disconnected_type(), cotangents[0] * slopes]
 
 
-@register_funcify_and_cache_key(LikelihoodOp)
-def _for_numba(op: LikelihoodOp, node: Apply, **_: Any) -> tuple[Any, str | None]:
-    """PyTensor's cache does not see the kernel's source, so the key is a hash of that."""
-    if op.recipe is not None:
-        modules = (sys.modules[op.kernel.__module__], compiled, sys.modules[__name__])
-        texts = [op.kernel.__name__, op.recipe.expression, *map(inspect.getsource, modules)]
-        key = hashlib.sha256("".join(texts).encode()).hexdigest()
-        return numba_njit(_evaluator(op.kernel, op.recipe, len(node.inputs) - 1)), key
+class Pointwise(_TableOp):
+    """From flat parameters, and whether they are valid, to each case's log-likelihood."""
 
-    def call(flat: Any) -> Any:
-        return op.evaluate(flat)
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, inputs, [pt.dvector(shape=self.entry.table.cases.scored.shape)])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = _pointwise(*inputs)
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False], [True], [False]]
+
+    def pullback(
+        self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]
+    ) -> list[Any]:
+        weight = _require_equal_weights(
+            cotangents[0][0], pt.eq(cotangents[0], cotangents[0][0]).all()
+        )
+        key, flat, is_valid = inputs
+        slopes = gradient(self.entry.table.model.prior, flat, Likelihood(self.entry)(key, flat)[1])
+        return [disconnected_type(), pt.switch(is_valid, weight * slopes, 0), disconnected_type()]
+
+
+class Replicate(_TableOp):
+    """From the values of some of the layout's variables, and a seed, to new cells."""
+
+    __props__ = ("entry", "sufficient_set")
+    __str__ = without_jax
+
+    def __init__(self, entry: Entry, sufficient_set: int) -> None:
+        self.entry, self.sufficient_set = entry, sufficient_set
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, inputs, [pt.dvector(shape=(self.entry.table.cells.size,))])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
+        key, values, seed = inputs
+        outputs[0][0] = _replicate(key, values, seed, self.sufficient_set)
+
+
+def total(entry: Entry, key: Any, flat: TensorVariable, is_valid: TensorVariable) -> TensorVariable:
+    return pt.switch(is_valid, Likelihood(entry)(key, flat)[0], -np.inf)
+
+
+@register_canonicalize("fast_compile")
+@node_rewriter([Sum])
+def _sum_in_one_pass(_: Any, node: Apply) -> list[TensorVariable] | None:
+    """A sampler needs only the sum, which the kernel gives in the same pass as the gradient."""
+    terms = node.inputs[0].owner
+    if terms is None or not isinstance(terms.op, Pointwise) or node.outputs[0].ndim:
+        return None
+    return [total(terms.op.entry, *terms.inputs)]
+
+
+def _pointwise(key: Any, flat: Floats, is_valid: Any) -> Floats:
+    table = registry.table_of(int(key))
+    if not is_valid:
+        return np.full(len(table.cases.scored), -np.inf)
+    return np.ascontiguousarray(table.log_likelihoods(np.array(flat)))
+
+
+def _replicate(key: Any, values: Floats, seed: Any, sufficient_set: int) -> Floats:
+    table = registry.table_of(int(key))
+    layout, variables = table.model.layout, {}
+    for name in layout.sufficient_sets[sufficient_set]:
+        shape = shape_of(layout, name, given=True)
+        own, values = np.split(values, [np.prod(shape, dtype=int)])
+        variables[name] = own.reshape(shape)
+    flat = checked_parameters(table.model, variables)
+    return table.replicate(flat, np.random.default_rng(int(seed))).ravel()
+
+
+def _cache_key(name: str) -> str:
+    return source_key(name, __name__, registry.__name__)
+
+
+@register_funcify_and_cache_key(Likelihood)
+def _likelihood_for_numba(op: Likelihood, node: Apply, **_: Any) -> tuple[Any, str]:
+    op.entry.compile()
 
     @numba_njit
-    def evaluate(flat: Any) -> Any:
-        with numba.objmode(value=_SCALAR, statistics=compiled.VECTOR):
-            value, statistics = call(flat)
-        return value, statistics
+    def likelihood(key: Any, flat: Any) -> Any:
+        parameters, statistics = np.empty(len(flat)), np.zeros(len(flat))
+        for i in range(len(flat)):
+            parameters[i] = flat[i]
+        return np.array(evaluate(key.item(), parameters, statistics)), statistics
 
-    return evaluate, None
-
-
-def _take_apart(data: Any, arrays: list[np.ndarray]) -> _DataRecipe | None:
-    """Append the data's arrays, or return None unless it is named tuples of arrays and flags."""
-    if isinstance(data, np.ndarray):
-        arrays.append(data)
-        return _DataRecipe(f"np.ascontiguousarray(array_{len(arrays) - 1})")
-    if isinstance(data, bool):
-        return _DataRecipe(repr(data))
-    if not (isinstance(data, tuple) and hasattr(data, "_fields")):
-        return None
-    expressions, types = [], [type(data)]
-    for field in data:
-        if (recipe := _take_apart(field, arrays)) is None:
-            return None
-        expressions.append(recipe.expression)
-        types += recipe.types
-    return _DataRecipe(f"{type(data).__name__}({', '.join(expressions)})", tuple(types))
+    return likelihood, _cache_key("likelihood")
 
 
-@cache
-def _evaluator(kernel: Callable[..., float], recipe: _DataRecipe, n_arrays: int) -> Any:
-    """Write the function that calls the kernel, as numba cannot loop over arrays of mixed types."""
-    source = (
-        f"def evaluate(flat, {', '.join(f'array_{i}' for i in range(n_arrays))}):\n"
-        "    statistics = np.zeros(len(flat))\n"
-        f"    value = kernel({recipe.expression}, flat.copy(), statistics)\n"
-        "    return np.array(value), statistics\n"
-    )
-    names = {"np": np, "kernel": kernel, **{kind.__name__: kind for kind in recipe.types}}
-    exec(source, names)
-    return names["evaluate"]
+@register_funcify_and_cache_key(Pointwise)
+def _pointwise_for_numba(op: Pointwise, node: Apply, **_: Any) -> tuple[Any, str]:
+    @numba_njit
+    def pointwise(key: Any, flat: Any, is_valid: Any) -> Any:
+        with numba.objmode(terms="float64[::1]"):
+            terms = _pointwise(key, flat, is_valid)
+        return terms  # noqa: RET504  numba cannot return from inside the block.
+
+    return pointwise, _cache_key("pointwise")
+
+
+@register_funcify_and_cache_key(Replicate)
+def _replicate_for_numba(op: Replicate, node: Apply, **_: Any) -> tuple[Any, str]:
+    sufficient_set = op.sufficient_set
+
+    @numba_njit
+    def replicate(key: Any, values: Any, seed: Any) -> Any:
+        with numba.objmode(cells="float64[::1]"):
+            cells = _replicate(key, values, seed, sufficient_set)
+        return cells  # noqa: RET504  numba cannot return from inside the block.
+
+    return replicate, _cache_key(f"replicate {sufficient_set}")

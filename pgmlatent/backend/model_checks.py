@@ -11,7 +11,7 @@ from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from pgmlatent.backend.running import INTERPRETED
+from pgmlatent.backend.running import value_of
 from pgmlatent.core.arrays import Integers
 from pgmlatent.core.errors import LimitError, SpecError, listed
 
@@ -84,7 +84,7 @@ def _finite_range(model: pm.Model, variable: Any) -> range:
         if op.name == "bernoulli":
             return range(2)
         if op.name == "categorical":
-            return range(int(first.shape[-1].eval(mode=INTERPRETED)))
+            return range(int(value_of(first.shape[-1])))
         limits = {
             "discrete_uniform": [first, *others],
             "binomial": [first],
@@ -92,12 +92,12 @@ def _finite_range(model: pm.Model, variable: Any) -> range:
             "hypergeometric": others[-1:],
         }.get(op.name)
         if limits and not set(ancestors(limits)).intersection(model.basic_RVs):
-            values = [0, *(int(limit.eval(mode=INTERPRETED)) for limit in limits)]
+            values = [0, *(int(value_of(limit)) for limit in limits)]
             return range(values[-2], values[-1] + 1)
     raise SpecError(
         f"The discrete variable {variable.name!r} is not a scalar with a fixed, finite range, so "
         "it cannot be summed over here. Sum it out, with pm.Mixture or "
-        "DiscreteNetwork.pymc_likelihood."
+        "pymc_likelihood."
     )
 
 

@@ -16,7 +16,7 @@ from pytensor.graph.replace import clone_replace, vectorize_graph
 
 from pgmlatent.backend.model_checks import discrete_combinations, discrete_variables
 from pgmlatent.backend.model_prior import ModelPrior
-from pgmlatent.backend.running import INTERPRETED
+from pgmlatent.backend.running import INTERPRETED, using_pytensor
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.compiled import compile_timer
 from pgmlatent.core.parallel import checkpoint
@@ -52,8 +52,8 @@ class ModelDensity:
 
     def __init__(self, model: pm.Model) -> None:
         self.model = model
-        self._mode = pytensor.config.mode  # The user's, not that of a sampler's own small graphs.
-        with compile_timer:
+        with using_pytensor(), compile_timer:
+            self._mode = pytensor.config.mode
             self.prior = ModelPrior(model)
         self.size = self.prior.size
         self._combinations = discrete_combinations(model)
@@ -114,7 +114,7 @@ class ModelDensity:
         )
         known = _compiled_models.get(model)
         if known is None or known.key != key:
-            with compile_timer:
+            with using_pytensor(), compile_timer:
                 known = _compiled_models[model] = _Compiled(key, *self._compile(), threading.Lock())
         return known
 

@@ -18,7 +18,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomGeneratorType
 
 from pgmlatent.backend.model_checks import continuous_variables
-from pgmlatent.backend.running import INTERPRETED
+from pgmlatent.backend.running import INTERPRETED, using_pytensor
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.core.parallel import checkpoint
@@ -94,7 +94,8 @@ class ModelPrior:
         if absent := [v.name for v in needed if v.name not in getattr(group, "data_vars", ())]:
             raise SpecError(f"posterior has no variable {listed(absent)}. Pass this model's trace.")
         draws = [group[v.name].transpose("chain", "draw", ...).values for v in needed]
-        transform = pm.compile([inputs[variable] for variable in needed], outputs, mode=INTERPRETED)
+        with using_pytensor():
+            transform = pm.compile([inputs[v] for v in needed], outputs, mode=INTERPRETED)
         points = np.empty((*draws[0].shape[:2], self.size))
         try:
             with np.errstate(all="ignore"):
@@ -189,7 +190,9 @@ class ModelPrior:
             v for v in ancestors(outputs) if not v.owner and isinstance(v.type, RandomGeneratorType)
         ]
         copies = {old: pytensor.shared(np.random.default_rng()) for old in shared}
-        function = pm.compile([], clone_replace(outputs, copies), mode=INTERPRETED, random_seed=0)
+        with using_pytensor():
+            outputs = clone_replace(outputs, copies)
+            function = pm.compile([], outputs, mode=INTERPRETED, random_seed=0)
         return function, list(copies.values())
 
 

@@ -1,22 +1,16 @@
-"""Calling PyMC's samplers on the user's behalf."""
+"""Calling PyMC and PyTensor on the user's behalf, without changing anything global."""
 
+import hashlib
+import inspect
 import logging
+import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
-import numpy as np
-import pymc as pm
-import pytensor
-import pytensor.tensor as pt
-import xarray as xr
 from pytensor.compile.mode import Mode
-
-from pgmlatent.core.arrays import Floats
-from pgmlatent.core.parallel import Workers
-from pgmlatent.core.progress import is_watched
-from pgmlatent.inference.sampling import SamplingOptions
 
 INTERPRETED = Mode(linker="py", optimizer="fast_compile")
 """For a graph that is run too seldom, or does too little, to repay compiling."""
@@ -43,81 +37,50 @@ class _SilentLog:
                 self._logger.setLevel(self._level)
 
 
-_silent_log = _SilentLog()
-# PyTensor's mode is global, and threads that overlapped would restore each other's changes.
-_changing_the_mode = threading.RLock()
+silent_log = _SilentLog()
+_changing_flags = threading.RLock()
 
 
 @contextmanager
-def quietly(*, interpreted: bool = False) -> Iterator[None]:
-    """Silence PyMC's log, which would describe a step that the user did not ask for."""
-    with _silent_log:
-        if not interpreted:
-            yield
-            return
-        with _changing_the_mode, pytensor.config.change_flags(mode=INTERPRETED):
-            yield
+def using_pytensor() -> Iterator[None]:
+    """Build or compile a graph while no other thread of this library does.
 
-
-def nuts(
-    model: pm.Model,
-    *,
-    draws: int,
-    tune: int,
-    chains: int,
-    seed: np.random.SeedSequence,
-    workers: Workers,
-    target_accept: float = 0.9,
-    start: Mapping[str, Any] | None = None,
-) -> xr.DataTree:
-    """Return a trace of the free variables, drawn by nutpie."""
-    with quietly():
-        trace = pm.sample(
-            draws,
-            tune=tune,
-            chains=chains,
-            cores=workers.most_cores,
-            model=model,
-            nuts_sampler="nutpie",
-            target_accept=target_accept,
-            initvals=start,
-            var_names=[variable.name for variable in model.free_RVs],
-            random_seed=np.random.default_rng(seed),
-            progressbar=workers.progressbar and is_watched(),
-            compute_convergence_checks=False,
-        )
-    # nutpie answers Ctrl-C by returning what it has, padded with NaN.
-    posterior = trace["posterior"]
-    if posterior.sizes["draw"] < draws or any(
-        v.isnull().any() for v in posterior.data_vars.values()
-    ):
-        raise KeyboardInterrupt
-    return trace
-
-
-def nuts_from(
-    model: pm.Model, starts: Mapping[str, Floats], options: SamplingOptions
-) -> tuple[dict[str, Floats], dict[str, Any]]:
-    """Return the draws of the free variables, and the sampler's statistics.
-
-    `starts` has several starting values for each variable.
+    PyTensor changes its global flags for a while, and threads that overlapped would restore each
+    other's changes.
     """
-    # nutpie takes one rule for all its chains, so each picks a start at random.
-    choice = pm.DiscreteUniform.dist(0, min(map(len, starts.values())) - 1)
-    thin = options.thin or 1
-    trace = nuts(
-        model,
-        draws=options.draws * thin,
-        tune=options.tune,
-        chains=options.chains,
-        seed=options.seed.spawn(1)[0],
-        workers=options.workers,
-        target_accept=options.target_accept,
-        start={name: pt.as_tensor(values)[choice] for name, values in starts.items()},
-    ).isel(draw=slice(thin - 1, None, thin), missing_dims="ignore")
-    stats = {
-        str(name): v.values
-        for name, v in trace["sample_stats"].data_vars.items()
-        if v.ndim == 2 and v.dtype.kind in "biuf"
-    }
-    return {name: np.asarray(trace["posterior"][name]) for name in starts}, stats
+    with _changing_flags:
+        yield
+
+
+def value_of(tensor: Any) -> Any:
+    """Evaluate a tensor that has no inputs."""
+    with using_pytensor():
+        return tensor.eval(mode=INTERPRETED)
+
+
+class InterpretedInside:
+    """A mixin for an Op with an inner graph, which PyTensor would otherwise compile through C.
+
+    That happens only where the outer graph is not compiled, as when PyMC draws a model.
+    """
+
+    def link_mode(self, impl: str | None) -> Mode:
+        return Mode(linker="py", optimizer=None)
+
+
+def without_jax(op: Any) -> str:
+    """Return the text of an Op that has no JAX version.
+
+    PyTensor's error shows it. Registering a better error would mean importing JAX.
+    """
+    return (
+        f"pgmlatent.{type(op).__name__} (JAX cannot run it: use the default backend, with "
+        'nuts_sampler="nutpie" or "pymc")'
+    )
+
+
+@cache
+def source_key(name: str, *modules: str) -> str:
+    """Return a function's key in PyTensor's cache, which does not see edits to the source."""
+    sources = (inspect.getsource(sys.modules[module]) for module in modules)
+    return hashlib.sha256("".join([name, *sources]).encode()).hexdigest()

@@ -12,6 +12,7 @@ from pymc.distributions.transforms import CircularTransform
 from pgmlatent.backend import advi, model_checks, running, smc
 from pgmlatent.backend.giw import constants_in
 from pgmlatent.backend.model_density import ModelDensity
+from pgmlatent.backend.observed import TableRV
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.budget import seconds_left, time_budget
 from pgmlatent.core.errors import SpecError, listed
@@ -60,13 +61,14 @@ class PyMCScorer:
 
     @property
     def cells(self) -> Cells | None:
-        """A digest of the sorted observed values, or None if a Potential may score others."""
-        if self.model.potentials:
+        """A digest of the sorted observed values, or None if they do not tell what is scored."""
+        has_table = any(isinstance(v.owner.op, TableRV) for v in self.model.observed_RVs)
+        if self.model.potentials or has_table:
             return None
         values: dict[str, list[Floats]] = {}
         for variable in self.model.observed_RVs:
             kind = "continuous" if variable.dtype.startswith("float") else "discrete"
-            observed = self.model.rvs_to_values[variable].eval(mode=running.INTERPRETED)
+            observed = running.value_of(self.model.rvs_to_values[variable])
             values.setdefault(kind, []).append(np.ravel(observed) + 0.0)
         digests = {
             k: hashlib.sha256(np.sort(np.concatenate(v))).digest() for k, v in values.items()

@@ -7,7 +7,7 @@ import pymc as pm
 from pymc.smc.kernels import IMH, MH
 
 from pgmlatent.backend.model_density import ModelDensity
-from pgmlatent.backend.running import quietly
+from pgmlatent.backend.running import silent_log, using_pytensor
 from pgmlatent.core.budget import has_time
 from pgmlatent.core.errors import LimitError, SpecError
 from pgmlatent.evidence import replicates
@@ -62,7 +62,7 @@ def _chain(
 ) -> tuple[float, float]:
     # Left to PyMC, particles would start at any initial value, which biases the evidence.
     points = density.draw_prior(np.random.default_rng(seed.spawn(1)[0]), _PARTICLES)
-    with quietly():
+    with using_pytensor(), silent_log:
         report = pm.sample_smc(
             _PARTICLES,
             kernel,

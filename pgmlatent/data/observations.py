@@ -46,12 +46,16 @@ class Observations:
     def unit(self) -> str:
         return "row" if self.bounds is None else "sequence"
 
+    @property
+    def is_one_series(self) -> bool:
+        return self.bounds is not None and len(self.weights) == self.weights[0] == 1
+
     @cached_property
     def has_value(self) -> Flags:
         """Whether each row has a value in some column."""
         has_value = np.zeros(len(self.index), dtype=bool) | self.is_partly_known
         for cells in self.columns.values():
-            has_value |= _is_known(cells)
+            has_value |= is_known(cells)
         return has_value
 
     @cached_property
@@ -74,7 +78,7 @@ class Observations:
         return {
             name: self._type_of(name)
             for name, cells in self.columns.items()
-            if np.any(self.is_partly_known) or _is_known(cells).any()
+            if np.any(self.is_partly_known) or is_known(cells).any()
         }
 
     def _type_of(self, name: str) -> Any:
@@ -107,9 +111,9 @@ class Observations:
 
 def with_nan_for_blanks(cells: Any) -> Any:
     """Return a column as a trace holds it. The positions of states stay integers if they can."""
-    is_known = _is_known(cells)
-    return cells if is_known.all() else np.where(is_known, cells, np.nan)
+    has_value = is_known(cells)
+    return cells if has_value.all() else np.where(has_value, cells, np.nan)
 
 
-def _is_known(cells: Any) -> Flags:
+def is_known(cells: Any) -> Flags:
     return ~np.isnan(cells) if cells.dtype.kind == "f" else cells != MISSING

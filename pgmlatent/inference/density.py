@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, Protocol
 import numba
 import numpy as np
 from numba import types
+from numba.np.numpy_support import carray
 
 from pgmlatent.core.arrays import Floats
-from pgmlatent.core.compiled import MATRIX, VECTOR, callback
+from pgmlatent.core.closures import Closure, contents_of
+from pgmlatent.core.compiled import MATRIX, VECTOR, callback, pointer
 from pgmlatent.core.numba_internals import RemembersType, entry_point
 from pgmlatent.core.parallel import checkpoint
 from pgmlatent.inference.likelihood import Helper, Likelihood, LikelihoodKernel
@@ -110,6 +112,17 @@ class CompiledDensity:
             loop(points[chunk], float(beta), scratch, values[chunk], gradients[chunk])
         return Evaluation(values[:, 0], values[:, 1], gradients)
 
+    def closure(self) -> Closure:
+        """Return the log joint density, as a function of a point and a vector for its gradient."""
+        prior, n_statistics = self.kernels.prior, self.likelihood.n_statistics
+        return Closure(
+            _log_joint,
+            *self.likelihood.typed_contents,
+            (prior, numba.typeof(prior)),
+            *((pointer(helper, kind), kind) for helper, kind in self._helpers),
+            (n_statistics, types.int64),
+        )
+
     def inside(self, loop: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
         """Bind `loop(kernel, data, prepare, differentiate, prior, ...)`, as `Likelihood` does."""
         prior = self.kernels.prior
@@ -160,3 +173,12 @@ def _evaluate_each(
         values[i, 0] = prepare(prior, points[i], parameters)
         values[i, 1] = expect(data, parameters, statistics)
         differentiate(prior, points[i], parameters, statistics, beta, gradients[i])
+
+
+def _log_joint(record: Any, source: Any, target: Any, size: int) -> float:
+    data, expect, prior, prepare, differentiate, n_statistics = contents_of(record)
+    point, gradient = carray(source, size), carray(target, size)
+    parameters, statistics = np.empty(n_statistics), np.empty(n_statistics)
+    value = prepare(prior, point, parameters) + expect(data, parameters, statistics)
+    differentiate(prior, point, parameters, statistics, 1.0, gradient)
+    return value

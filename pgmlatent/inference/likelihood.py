@@ -9,8 +9,10 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from numba.np.numpy_support import carray
 
 from pgmlatent.core.arrays import Floats
+from pgmlatent.core.closures import Closure, contents_of
 from pgmlatent.core.compiled import SECONDS_PER_CALL, VECTOR, callback, pointer, specialised
 from pgmlatent.core.numba_internals import entry_point
 
@@ -63,12 +65,20 @@ class Likelihood:
         """
         if self.is_slow:
             return partial(loop, *self.for_python, *(helper for helper, _ in helpers))
+        (_, data), (kernel, kernel_type) = self.typed_contents
+        compiled = specialised(loop, kernel_type, data, *(kind for _, kind in helpers), *arguments)
+        return partial(compiled, kernel, self.data, *starmap(pointer, helpers))
+
+    def closure(self) -> Closure:
+        """Return the kernel with its data, as a function of the parameters and the statistics."""
+        return Closure(_call_kernel, *self.typed_contents)
+
+    @property
+    def typed_contents(self) -> list[tuple[Any, Any]]:
+        """The data and then the kernel, since numba warns of a tuple that a function begins."""
         data = numba.typeof(self.data)
         kernel_type = callback(types.float64, data, VECTOR, VECTOR)
-        compiled = specialised(loop, kernel_type, data, *(kind for _, kind in helpers), *arguments)
-        return partial(
-            compiled, pointer(self.kernel, kernel_type), self.data, *starmap(pointer, helpers)
-        )
+        return [(self.data, data), (pointer(self.kernel, kernel_type), kernel_type)]
 
     def __call__(self, parameters: Floats, statistics: Floats) -> float:
         if self.is_slow or not (parameters.flags.c_contiguous and statistics.flags.c_contiguous):
@@ -90,3 +100,8 @@ class Likelihood:
         Finding the type of data that holds a pointer can take longer than a pass.
         """
         return entry_point(self.kernel, (numba.typeof(self.data), VECTOR, VECTOR))
+
+
+def _call_kernel(record: Any, parameters: Any, statistics: Any, size: int) -> float:
+    data, kernel = contents_of(record)
+    return kernel(data, carray(parameters, size), carray(statistics, size))

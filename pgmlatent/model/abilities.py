@@ -141,6 +141,15 @@ class LatentClasses(Protocol):
 
 
 @runtime_checkable
+class OneStepAhead(Protocol):
+    """A model of series, whose likelihood is a product of each row's given the rows before it."""
+
+    @abstractmethod
+    def step_log_likelihoods(self, flat: Floats) -> Floats:
+        """Return log p(y_t | y_1..t-1) for each step of a table that has one sequence."""
+
+
+@runtime_checkable
 class NamedStates(Protocol):
     """Hidden states that the user may name, although the data cannot tell which is which."""
 

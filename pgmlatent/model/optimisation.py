@@ -84,8 +84,7 @@ class _Objective:
 
 def _values(layout: ParameterLayout, flat: Floats) -> Floats:
     """Return the lines (n, lines) of `_parameter_table`."""
-    variables = layout.variables(flat)
-    return concatenated(variables, variables)
+    return concatenated(layout.variables(flat).values())
 
 
 def _supports(model: BoundModel, flat: Floats) -> Integers:

@@ -1,35 +1,38 @@
 """Drawing from the posterior of a bound model, and assembling the trace that ArviZ reads."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgmlatent.core.arrays import Floats
-from pgmlatent.core.errors import held_warnings, warn
+from pgmlatent.core.errors import SpecError, held_warnings, warn
 from pgmlatent.core.parallel import Workers, each
 from pgmlatent.inference.density import CompiledDensity
 from pgmlatent.inference.hamiltonian import HamiltonianSampler
 from pgmlatent.inference.sampling import Chain, SamplingOptions, run_chains
 from pgmlatent.inference.traces import (
+    MOST_VALUES,
     STEPS,
     TraceCases,
     as_tree,
+    closed_to_pymc,
     dataset,
     require_room,
     sampling_warnings,
     with_notes,
 )
 from pgmlatent.model.abilities import ConjugateModel, GibbsSampling, PosteriorChecks
+from pgmlatent.model.observed import is_by_step, pointwise_log_likelihood
 from pgmlatent.model.optimisation import posterior_mode
 from pgmlatent.model.protocols import BoundModel, require_unknowns
-from pgmlatent.model.traces import labelled_draws
-from pgmlatent.priors.block import transform_each
+from pgmlatent.model.traces import compact_draws, free_draws, labelled_draws
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _STARTS_FOR_THE_MODE = 3
+_ROUNDING = 1e-9
 _RIVAL_MODES = (
     "The posterior has several modes of like height, and the chains may have missed some."
 )
@@ -40,6 +43,7 @@ def sample(
     options: SamplingOptions,
     *,
     relabel: bool,
+    compact: bool = False,
     wanted: Mapping[str, bool | None],
     reference: Floats | None = None,
     table_warnings: tuple[str, ...] = (),
@@ -50,53 +54,63 @@ def sample(
     issued already, and go into the trace's notes.
     """
     layout, shape = model.layout, (options.chains, options.draws)
-    n_draws = options.chains * options.draws
+    n_draws, names = options.chains * options.draws, layout.column_names
     require_room(n_draws * model.prior.n_entries)
-    cases = TraceCases(model.observations)
+    cases = TraceCases(model.observations, is_by_step=is_by_step(model), is_compact=compact)
     with held_warnings() as of_groups:
-        groups = cases.feasible_groups(_affordable(model, wanted, n_draws), n_draws)
+        groups = cases.feasible_groups(_affordable(model, cases, wanted, n_draws), n_draws)
     warn(*of_groups)
 
     (raw, statistics), warnings = draw_posterior(model, options)
     raw, rng = raw.reshape(n_draws, -1), np.random.default_rng(options.seed.spawn(1)[0])
-    pointwise = model.pointwise_log_likelihood(raw, rng) if "log_likelihood" in groups else None
+    pointwise = pointwise_log_likelihood(model, raw, rng) if "log_likelihood" in groups else None
+    log_prior = model.prior.log_densities(raw).reshape(shape)
     if "lp" not in statistics:
-        densities = _log_densities(model, raw, pointwise)
-        statistics = {name: v.reshape(shape) for name, v in densities.items()} | dict(statistics)
+        totals = _total_log_likelihoods(model, cases, raw, pointwise).reshape(shape)
+        statistics = {"lp": totals + log_prior, "total_log_likelihood": totals, **statistics}
     aligned = model.symmetries.aligned(raw, raw[np.argmax(statistics["lp"])], reference)
     draws = aligned if relabel else raw
 
-    names = layout.column_names
+    def labelled(parameters: Floats) -> "xr.Dataset":
+        group = labelled_draws(layout, parameters)
+        return compact_draws(layout, group) if compact else group
+
+    def predictive(parameters: Floats, n_chains: int) -> "xr.Dataset":
+        columns = model.replicates(parameters, cases.units, rng)
+        by_chain = (n_chains, options.draws, -1)
+        return cases.by_column({n: cells.reshape(by_chain) for n, cells in columns.items()}, names)
+
     tree = {
-        "posterior": labelled_draws(layout, draws.reshape(*shape, -1)),
-        "sample_stats": dataset(statistics, STEPS),
+        "posterior": labelled(draws.reshape(*shape, -1)),
+        # A Gibbs sampler has no momentum, so all its energy is potential.
+        "sample_stats": dataset({"energy": -statistics["lp"], **statistics}, STEPS),
+        "log_prior": dataset({"parameters": _without_ties(log_prior[..., None])[..., 0]}, STEPS),
         **cases.data_groups(names),
     }
     if isinstance(model, PosteriorChecks):
         derived, derived_warnings = model.derived_variables(raw, rng)
         tree["posterior"].update({name: (STEPS, v.reshape(shape)) for name, v in derived.items()})
         warnings += (*derived_warnings, *model.posterior_warnings(aligned))
-
-    def predictive(parameters: Floats, n_chains: int) -> "xr.Dataset":
-        columns = model.replicates(parameters, cases.units, rng)
-        by_chain = (n_chains, options.draws, -1)
-        observed = model.observations.columns
-        return dataset({names[n]: columns[n].reshape(by_chain) for n in observed}, (*STEPS, "row"))
-
-    if pointwise is not None:
-        tree["log_likelihood"] = cases.log_likelihood_group(pointwise.reshape(*shape, -1))
+    if _has_pymc_model(model) and not compact:
+        tree["posterior"].update(free_draws(model, draws.reshape(*shape, -1)))
     if "posterior_predictive" in groups:
         tree["posterior_predictive"] = predictive(draws, options.chains)
+    if pointwise is not None:
+        pointwise = _without_ties(pointwise.reshape(*shape, -1))
+        tree["log_likelihood"] = cases.log_likelihood_group(pointwise, names)
+        if "posterior_predictive" in groups:
+            tree["log_likelihood"] = cases.with_columns(tree["log_likelihood"], pointwise, names)
     if "prior_predictive" in groups:
         from_prior = model.prior.parameters(model.prior.draw(rng, options.draws))
-        tree["prior"] = labelled_draws(layout, from_prior[None])
+        tree["prior"] = labelled(from_prior[None])
         tree["prior_predictive"] = predictive(from_prior, 1)
 
     variables = layout.variables(aligned).values()
     checked = np.concatenate([v.reshape(*shape, v[0].size) for v in variables], axis=-1)
     warnings += tuple(sampling_warnings(checked, statistics, options.method))
     warn(*warnings)
-    return with_notes(as_tree(tree, options.method), (*table_warnings, *of_groups, *warnings))
+    trace = with_notes(as_tree(tree, options.method), (*table_warnings, *of_groups, *warnings))
+    return closed_to_pymc(trace) if compact else trace
 
 
 def draw_posterior(model: BoundModel, options: SamplingOptions) -> tuple[Chain, tuple[str, ...]]:
@@ -128,37 +142,48 @@ def draw_posterior(model: BoundModel, options: SamplingOptions) -> tuple[Chain, 
 
 
 def _by_nuts(model: BoundModel, starts: Floats, options: SamplingOptions) -> Chain:
-    from pgmlatent.backend.builder import nuts
+    from pgmlatent.backend.nuts import nuts
 
-    return nuts(model, starts, options)
+    return nuts(model.likelihood, model.prior, starts, options)
 
 
-def _log_densities(model: BoundModel, draws: Floats, pointwise: Floats | None) -> dict[str, Any]:
-    """Return each draw's log-likelihood, and the log joint density of it and the data."""
+def _has_pymc_model(model: BoundModel) -> bool:
+    try:
+        _ = model.likelihood
+    except SpecError:  # It has no closed form.
+        return False
+    return True
+
+
+def _total_log_likelihoods(
+    model: BoundModel, cases: TraceCases, draws: Floats, pointwise: Floats | None
+) -> Floats:
     if pointwise is None:
-        totals = np.array([model.likelihood.evaluate(draw)[0] for draw in each(draws)])
-    else:
-        totals = pointwise @ model.observations.weights
-    prior, points = model.prior, model.prior.points(draws)
-    of_points = transform_each(prior.kernels, points, prior.n_entries)[1]
-    return {
-        "lp": totals + of_points - prior.log_jacobian(points)[0],
-        "total_log_likelihood": totals,
-    }
+        return np.array([model.likelihood.evaluate(draw)[0] for draw in each(draws)])
+    return pointwise.sum(axis=1) if cases.is_by_step else pointwise @ model.observations.weights
+
+
+def _without_ties(logs: Floats) -> Floats:
+    """Give a rounding error, in place, to each constant log density in (chains, draws, any).
+
+    ArviZ cannot smooth equal importance weights, as those of a flat prior or a diffuse step are.
+    """
+    with np.errstate(invalid="ignore"):
+        is_constant = np.ptp(logs, axis=(0, 1)) <= _ROUNDING
+    noise = _ROUNDING * np.random.default_rng(0).random(logs.shape[:2])
+    logs[..., is_constant] += noise[..., None]
+    return logs
 
 
 def _affordable(
-    model: BoundModel, wanted: Mapping[str, bool | None], n_draws: int
+    model: BoundModel, cases: TraceCases, wanted: Mapping[str, bool | None], n_draws: int
 ) -> Mapping[str, bool | None]:
     """Leave out a `log_likelihood` that was not asked for, if it is of no use or takes long."""
     if wanted["log_likelihood"] is not None:
         return wanted
-    observations = model.observations
-    if (
-        observations.unit == "sequence"
-        and len(observations.weights) == observations.weights[0] == 1
-    ):
-        return {**wanted, "log_likelihood": False}
+    if model.observations.is_one_series:
+        has_room = n_draws * len(cases.scored) <= MOST_VALUES
+        return {**wanted, "log_likelihood": cases.is_by_step and has_room}
     if isinstance(model, PosteriorChecks) and (cause := model.pointwise_cost_warning(n_draws)):
         warn(cause)
         return {**wanted, "log_likelihood": False}

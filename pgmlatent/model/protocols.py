@@ -6,8 +6,8 @@ the posterior mode, HMC and NUTS, every estimator of the evidence, a PyMC model,
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -23,7 +23,12 @@ UNLIKE_START = "init must have the same states, columns and shapes as this model
 
 
 class ParameterLayout(Protocol):
-    """Where each named variable lies in the flat vector of parameters."""
+    """Where each named variable lies in the flat vector of parameters.
+
+    It `has_constraints` if `flatten` passes over some values, such as fixed or repeated ones.
+    """
+
+    has_constraints: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -47,9 +52,38 @@ class ParameterLayout(Protocol):
         `xp` is NumPy or, if `flat` is a symbolic vector, `pytensor.tensor`.
         """
 
-    @abstractmethod
-    def flatten(self, variables: Mapping[str, Floats]) -> Floats:
-        """Return the flat parameters (n, entries), from variables that have one leading axis."""
+    def flatten(self, variables: Mapping[str, Any], xp: Any = np) -> Any:
+        """Return the flat parameters (n, entries), from variables that have one leading axis.
+
+        They may be any of the `sufficient_sets`, and symbolic if `xp` is `pytensor.tensor`.
+        """
+        return concatenated([variables[name] for name in self.dims], xp)
+
+    def restated(self, variables: Mapping[str, Any], xp: Any = np) -> Mapping[str, Any]:
+        """Return every variable, from a sufficient set that has no leading axis."""
+        stacked = {name: value[None] for name, value in variables.items()}
+        return self.variables(self.flatten(stacked, xp)[0], xp)
+
+    @property
+    def sufficient_sets(self) -> tuple[tuple[str, ...], ...]:
+        """Sets of variables that each determine the parameters.
+
+        A PyMC model computes each set from the one before, and the likelihood from the last.
+        """
+        return (tuple(self.dims),)
+
+    @property
+    def compact_variables(self) -> tuple[str, ...]:
+        """The variables of a compact trace."""
+        return tuple(self.dims)
+
+    def given_labels(self, dim: str) -> Sequence[Any]:
+        """Return the labels along a dimension, without any whose values follow from the rest."""
+        return self.coords[dim]
+
+    def check_draws(self, variables: Mapping[str, Floats]) -> None:
+        """Raise `SpecError` if a trace's values show that it is of another model."""
+        return
 
     def converted(self, flat: Floats, target: Self) -> Floats:
         """Return the same parameters in another layout, for use as a starting point."""
@@ -100,6 +134,12 @@ class BoundModel(Protocol):
         """Simulate the observed columns of these units anew: (n, rows) for each column."""
 
 
+def shape_of(layout: ParameterLayout, name: str, *, given: bool = False) -> tuple[int, ...]:
+    """Return a variable's shape in a trace or, if `given`, as a user gives it."""
+    labels = layout.given_labels if given else layout.coords.__getitem__
+    return tuple(len(labels(dim)) for dim in layout.dims[name])
+
+
 def require_unknowns(model: BoundModel) -> None:
     if not model.prior.size:
         raise SpecError("Every parameter is fixed, so nothing is unknown. Use log_likelihood.")
@@ -113,7 +153,15 @@ def replicate_each(
     return {name: np.array([table[name] for table in tables]) for name in columns}
 
 
-def concatenated(variables: Mapping[str, Floats], names: Iterable[str]) -> Floats:
-    """Return `flatten` for a layout that holds these variables whole, one after another."""
-    arrays = (variables[name] for name in names)
-    return np.hstack([array.reshape(len(array), array[0].size) for array in arrays])
+def concatenated(arrays: Iterable[Any], xp: Any = np) -> Any:
+    """Flatten each array after its leading axis, and join them into one matrix."""
+    return xp.concatenate([array.reshape((array.shape[0], -1)) for array in arrays], axis=1)
+
+
+def overwritten(flat: Floats, places: Sequence[Integers], values: Any, xp: Any = np) -> Any:
+    """Return a copy of `flat` for each row of `values` (n, places), with the row at `places`."""
+    sources, chosen = np.zeros(len(flat), dtype=np.int64), np.concatenate(places, axis=None)
+    if not len(chosen):
+        return values.sum(axis=-1, keepdims=True) + flat
+    sources[chosen] = np.arange(len(chosen))
+    return xp.where(np.isin(np.arange(len(flat)), chosen), values[..., sources], flat)

@@ -183,7 +183,7 @@ class FamilyScorer:
             return self.with_prior_error(self._monte_carlo.tempered("smc"))
         from pgmlatent.backend import builder, model_density, smc
 
-        density = model_density.ModelDensity(builder.build_model(self.model, views=False))
+        density = model_density.ModelDensity(builder.build_density(self.model))
         stock = smc.stock_smc(density, self.settings)
         return self.with_prior_error(self._monte_carlo.checked_unless_unreliable(stock))
 

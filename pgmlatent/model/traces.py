@@ -10,7 +10,8 @@ from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.data.states import States, find_states, label
 from pgmlatent.inference.traces import STEPS, posterior_of
-from pgmlatent.model.protocols import ParameterLayout
+from pgmlatent.model.protocols import BoundModel, ParameterLayout
+from pgmlatent.priors.free_variables import free_values, naming
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -52,6 +53,35 @@ def labelled_draws(layout: ParameterLayout, draws: Floats) -> "xr.Dataset":
     return xr.Dataset(variables, steps | coords)
 
 
+def names_in(layout: ParameterLayout) -> set[str]:
+    """Return every name that the layout gives a variable, a dimension or a column."""
+    return {*layout.dims, *layout.coords, *layout.column_names.values()}
+
+
+def free_draws(model: BoundModel, draws: Floats) -> "xr.Dataset":
+    """Return the free variables of the PyMC model, with the dimensions that PyMC gives them."""
+    import xarray as xr
+
+    variables, coords = {}, dict[str, Any]()
+    for name, values in free_values(model.prior, draws, naming(names_in(model.layout))).items():
+        axes = {f"{name}_dim_{i}": np.arange(n) for i, n in enumerate(values.shape[2:])}
+        variables[name], coords = ((*STEPS, *axes), values), coords | axes
+    return xr.Dataset(variables, coords)
+
+
+def compact_draws(layout: ParameterLayout, group: "xr.Dataset") -> "xr.Dataset":
+    """Drop the variables that repeat others. The labels stay, since they describe the model.
+
+    ArviZ cannot summarise a variable that has further labels, so those get their own dimension.
+    """
+    further = {
+        name: (f"{labels[0]}_label", labels[1])
+        for name, labels in layout.coords.items()
+        if isinstance(labels, tuple)
+    }
+    return group.drop_vars(layout.dims.keys() - layout.compact_variables).assign_coords(further)
+
+
 def read_labels(trace: Any, dim: str) -> States:
     """Return the labels along one dimension of a trace."""
     group = posterior_of(trace)
@@ -63,7 +93,9 @@ def read_labels(trace: Any, dim: str) -> States:
 def read_draws(layout: ParameterLayout, trace: Any) -> PosteriorDraws:
     """Return the flat parameters of a trace, whose axes and labels may be in any order."""
     group = posterior_of(trace)
-    flat = layout.flatten(_TraceVariables(layout, group))
+    variables = _TraceVariables(layout, group)
+    layout.check_draws(variables)
+    flat = np.ascontiguousarray(layout.flatten(variables))
     if not set(STEPS) <= set(getattr(group, "dims", ())):
         raise SpecError(f"posterior has no draws. {_REMEDY}")
     return PosteriorDraws(flat, {axis: group[axis].values for axis in STEPS})
@@ -79,12 +111,15 @@ class _TraceVariables(Mapping[str, Floats]):
     def __iter__(self) -> Iterator[str]:
         return iter(self.layout.dims)
 
+    def __contains__(self, name: object) -> bool:
+        return name in getattr(self.group, "data_vars", ())
+
     def __len__(self) -> int:
         return len(self.layout.dims)
 
     def __getitem__(self, name: str) -> Floats:
         dims = self.layout.dims[name]
-        if name not in getattr(self.group, "data_vars", ()):
+        if name not in self:
             raise SpecError(f"posterior has no variable {name!r} of this model. {_REMEDY}")
         variable = self.group[name]
         if set(variable.dims) != {*STEPS, *dims}:

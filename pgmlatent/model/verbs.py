@@ -22,7 +22,7 @@ from pgmlatent.evidence.result import Evidence
 from pgmlatent.evidence.scoring import EvidenceOptions, estimate
 from pgmlatent.inference.restarts import DEFAULT_MAX_ITER, DEFAULT_TOL, SearchOptions
 from pgmlatent.inference.sampling import SamplingOptions
-from pgmlatent.inference.traces import as_tree, wanted_groups
+from pgmlatent.inference.traces import as_tree, closed_to_pymc, wanted_groups
 from pgmlatent.model.abilities import (
     Estimate,
     FitDetails,
@@ -34,6 +34,7 @@ from pgmlatent.model.abilities import (
 )
 from pgmlatent.model.latent_classes import LatentClassFit
 from pgmlatent.model.measures import class_measures, table_measures
+from pgmlatent.model.observed import ObservedTable
 from pgmlatent.model.optimisation import maximise
 from pgmlatent.model.posterior import sample
 from pgmlatent.model.protocols import BoundModel, ParameterLayout
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
     from matplotlib.figure import Figure
+    from pytensor.tensor import TensorVariable
 
 SAVED_MODELS: dict[str, type["Model[Any]"]] = {}
 """The class that opens each kind of saved model."""
@@ -86,6 +88,7 @@ class Model[L: ParameterLayout](SafelyInterrupted, ABC):
         log_likelihood: bool | None = None,
         prior_predictive: bool = False,
         posterior_predictive: bool = False,
+        compact: bool = False,
         random_seed: RandomSeed = None,
         cores: int | None = None,
         progressbar: bool = True,
@@ -116,12 +119,16 @@ class Model[L: ParameterLayout](SafelyInterrupted, ABC):
             that has parameters keeps their labels. Otherwise a hidden node's largest class comes
             first, and a latent node's first loading is positive.
         log_likelihood : bool, optional
-            Whether to add the log-likelihood of each row or sequence. By default it is added if
-            there are several and it is not too large.
+            Whether to add the log-likelihood of each row or sequence, or of each step of a single
+            series. By default it is added if it is not too large.
         prior_predictive : bool, default False
             Whether to add draws from the prior, and a table simulated from each.
         posterior_predictive : bool, default False
             Whether to add a table simulated from each draw of the posterior.
+        compact : bool, default False
+            Whether to leave out what clutters ArviZ's summaries and plots: the free variables of
+            the PyMC model, a Gaussian network's matrices, and blank cells. PyMC then refuses the
+            trace, but this model's verbs take it.
         random_seed : int, SeedSequence or Generator, optional
             The same seed gives the same result on any number of cores.
         cores : int, optional
@@ -150,6 +157,7 @@ class Model[L: ParameterLayout](SafelyInterrupted, ABC):
             bound_model,
             options,
             relabel=relabel,
+            compact=compact,
             wanted=wanted,
             reference=reference,
             table_warnings=warnings,
@@ -169,13 +177,41 @@ class Model[L: ParameterLayout](SafelyInterrupted, ABC):
         -------
         pymc.Model
             Its free variables are the independent parts of the prior. The parameters are
-            Deterministics, under the names that they have in a trace.
+            Deterministics of those, under the names that they have in a trace, and the table is the
+            observed variable "rows" or "sequences". It is never a part of an enclosing model.
         """
         from pgmlatent.backend.builder import build_model
 
-        bound_model, warnings = self._checked(data, weights)
-        warn(*warnings)
-        return build_model(bound_model)
+        return build_model(self._observed(data, weights))
+
+    def pymc_likelihood(
+        self, name: str, *, data: pd.DataFrame, weights: str | None = None, **parameters: Any
+    ) -> "TensorVariable":
+        """Add the table to the current PyMC model, as an observed variable.
+
+        All that is hidden or blank is summed out, and this model's own prior plays no part.
+
+        Parameters
+        ----------
+        name : str
+            The name of the observed variable.
+        data : DataFrame
+            The table, which may have blanks.
+        weights : str, optional
+            The column that counts the copies of each row or sequence.
+        **parameters
+            A PyMC variable, an expression or an array for each parameter, with the name and the
+            axes that it has in a trace. One that has a single axis may be a dict by label.
+
+        Returns
+        -------
+        TensorVariable
+            The observed variable, which has a row for each case and a column for each of the
+            modelled columns.
+        """
+        from pgmlatent.backend.user_models import add_likelihood
+
+        return add_likelihood(name, self._observed(data, weights), parameters)
 
     def evidence(
         self,
@@ -254,6 +290,11 @@ class Model[L: ParameterLayout](SafelyInterrupted, ABC):
             if observations.unit == "row" or weights is not None:
                 check_weights(table, {*observations.columns, *observations.covariates}, weights)
         return bound_model, tuple(warnings)
+
+    def _observed(self, data: pd.DataFrame, weights: str | None) -> ObservedTable:
+        bound_model, warnings = self._checked(data, weights)
+        warn(*warnings)
+        return ObservedTable(bound_model, self._bind, copy.copy(data), weights)
 
     def _parameters_for(self, bound_model: BoundModel) -> Floats | None:
         """Return this model's parameters in the bound model's layout, if they suit it."""
@@ -558,7 +599,8 @@ class VariationalModel[L: ParameterLayout](Model[L]):
             self._require_parameters()[0],
             self._draw_approximation(parameters, rng, draws),
         )
-        return as_tree({"posterior": labelled_draws(layout, flat[None])}, "variational")
+        posterior = labelled_draws(layout, flat[None])
+        return closed_to_pymc(as_tree({"posterior": posterior}, "variational"))
 
 
 def saved_name(model: Model[Any]) -> str:

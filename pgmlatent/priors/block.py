@@ -95,6 +95,19 @@ class PriorBlock(Protocol):
         """Convert points (..., size) to parameters (..., n_entries)."""
         return transform_each(self.kernels, points, self.n_entries)[0]
 
+    def log_densities(self, parameters: Floats) -> Floats:
+        """Return the log density (n,) of parameters (n, n_entries), as users know them."""
+        points = self.points(parameters)
+        of_points = transform_each(self.kernels, points, self.n_entries)[1]
+        return of_points - self.log_jacobian(points)[0]
+
+    def conditions(self, parameters: Any, xp: Any = np) -> dict[str, Any]:
+        """Return whether the parameters (n_entries,) keep each rule that a kernel takes on trust.
+
+        The keys state the rules. `xp` is NumPy or, for symbolic parameters, `pytensor.tensor`.
+        """
+        return {}
+
 
 class ExchangeableBlock(PriorBlock, Protocol):
     """A block whose parameters can be permuted, as they are when hidden states trade labels."""

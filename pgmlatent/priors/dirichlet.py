@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -97,6 +98,15 @@ class DirichletBlock(ConjugateBlock):
         n_later = np.exp(self.sticks.split(np.zeros(self.n_entries))[1])
         shares = np.exp(-np.logaddexp(0, -points))
         return self.sticks.log_tables(points).sum(axis=-1), 1 - (1 + n_later) * shares
+
+    def conditions(self, parameters: Any, xp: Any = np) -> dict[str, Any]:
+        ends = self.rows.row_bounds[1:] - 1
+        excess = parameters.cumsum()[ends] - np.arange(1, len(ends) + 1)
+        errors = excess - xp.concatenate([np.zeros(1), excess])[:-1]
+        return {
+            "probabilities must not be negative": (parameters >= 0).all(),
+            "each row of probabilities must sum to 1": (abs(errors) < 1e-6).all(),
+        }
 
     def natural_parameters(self, points: Floats) -> Floats:
         return self.sticks.log_tables(points)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,9 @@ class ExponentialBlock(PriorBlock):
 
     def log_jacobian(self, points: Floats) -> tuple[Floats, Floats]:
         return linear_log_jacobian(points, np.ones(self.size), 0.0)
+
+    def conditions(self, parameters: Any, xp: Any = np) -> dict[str, Any]:
+        return {"variances must be positive": (parameters > 0).all()}
 
 
 @kernel

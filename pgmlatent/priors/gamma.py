@@ -88,6 +88,9 @@ class GammaBlock(ConjugateBlock):
     def log_jacobian(self, points: Floats) -> tuple[Floats, Floats]:
         return linear_log_jacobian(points, np.ones(self.size), 0.0)
 
+    def conditions(self, parameters: Any, xp: Any = np) -> dict[str, Any]:
+        return {"rates must not be negative": (parameters >= 0).all()}
+
     def natural_parameters(self, points: Floats) -> Floats:
         return _paired(-np.exp(points), points)
 

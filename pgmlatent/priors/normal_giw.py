@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -88,10 +88,10 @@ class NormalGIWBlock(PriorBlock):
         transform = self.transform._replace(constant=self.transform.constant - log_constant)
         return replace(self, transform=transform, log_constant=log_constant)
 
-    def errors(self, parameters: Floats) -> Floats:
+    def errors(self, parameters: Any, xp: Any = np) -> Any:
         """Return the covariance (..., f, f) of the distribution's nodes."""
         is_entry = self.distribution.spouses | np.eye(len(self.distribution), dtype=bool)
-        return np.where(is_entry, parameters[..., self.transform.cells], 0.0)
+        return xp.where(is_entry, parameters[..., self.transform.cells], 0.0)
 
     def standard(self, coefficients: Floats) -> Floats:
         """Return the independent standard normals (..., n) that the coefficients stand for."""
@@ -147,6 +147,20 @@ class NormalGIWBlock(PriorBlock):
         np.add.at(gradient, transform.cells[is_entry], in_errors[is_entry])
         gradient[self.coefficient_places] = -(standard / self.deviations) @ self.differences
         return float(value), gradient
+
+    def log_densities(self, parameters: Floats) -> Floats:
+        """Any working scales are integrated out, and the density then lacks its constant."""
+        if not self.has_working_scales:
+            return super().log_densities(parameters)
+        return np.array([self.log_density(flat)[0] for flat in parameters])
+
+    def conditions(self, parameters: Any, xp: Any = np) -> dict[str, Any]:
+        variances = parameters[np.diag(self.transform.cells)]
+        conditions = {"variances must be positive": (variances > 0).all()}
+        if self.distribution.spouses.any():
+            root = xp.linalg.cholesky(self.errors(parameters, xp))
+            conditions["covariances must be positive definite"] = xp.isfinite(root).all()
+        return conditions
 
     def log_jacobian(self, points: Floats) -> tuple[Floats, Floats]:
         """Each node's scale enters the Jacobian with the power 2 plus its number of edges."""

@@ -63,6 +63,17 @@ class ProductBlock[B: PriorBlock](PriorBlock):
         second_value, second_gradient = self.second.log_jacobian(second)
         return first_value + second_value, np.hstack([first_gradient, second_gradient])
 
+    def log_densities(self, parameters: Floats) -> Floats:
+        first, second = self.split_entries(parameters)
+        return self.first.log_densities(first) + self.second.log_densities(second)
+
+    def conditions(self, parameters: Any, xp: Any = np) -> dict[str, Any]:
+        first, second = self.split_entries(parameters)
+        found = self.first.conditions(first, xp)
+        for rule, holds in self.second.conditions(second, xp).items():
+            found[rule] = found[rule] & holds if rule in found else holds
+        return found
+
     def split_points(self, points: Floats) -> tuple[Floats, Floats]:
         return points[..., : self.first.size], points[..., self.first.size :]
 

@@ -27,7 +27,7 @@ def model():
 def by_gibbs():
     with pytest.warns(pgl.ModelWarning, match="does not settle which state"):
         trace = NETWORK.sample(DATA, weights="n", relabel=False, random_seed=0)
-    return az.summary(trace, round_to="none")
+    return az.summary(trace, var_names="~tables", round_to="none")
 
 
 @pytest.mark.usefixtures("interpreted")

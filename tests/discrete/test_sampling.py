@@ -160,7 +160,7 @@ def test_odd_names_survive_sampling_and_saving(tmp_path):
     assert back.posterior["p_a_b"].dims == ("chain", "draw", "draw_", "a_b")
     assert set(back.posterior["chain_"].values) == set(states)
     assert network.predict(data, "a/b", posterior=back).idxmax(axis=1).tolist() == states * 3
-    assert len(az.summary(back)) == 48
+    assert len(az.summary(back, var_names="~tables")) == 48
 
 
 @may_not_mix

@@ -178,7 +178,7 @@ def test_without_means_a_posterior_has_one_case_fewer():
     trace = pgl.GaussianNetwork("a", prior=prior).sample(
         moments_of(rows, means=False), random_seed=0
     )
-    assert set(trace.children) == {"posterior", "sample_stats"}
+    assert set(trace.children) == {"posterior", "sample_stats", "log_prior"}
     precisions = 1 / trace.posterior["parameters"].values.reshape(-1, 1)
     assert largest_z(precisions, (4 + 7) / (2 + 7 * rows.a.var())) < 4
     with pytest.raises(pgl.SpecError, match="intercepts=False"):

@@ -17,7 +17,6 @@ from tests.checks import (
     assert_density_gradient,
     assert_gradient,
     assert_labels_are_symmetric,
-    assert_pymc_agrees,
     assert_within,
     density_of,
     largest_z,
@@ -201,13 +200,6 @@ def test_gibbs_leaves_the_joint_distribution_unchanged(covariance, has_bug, monk
         )
         changes.append(after - before)
     assert (largest_z(changes) > 4) == has_bug
-
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("interpreted")
-@each_form
-def test_the_pymc_model_has_the_same_density(covariance):
-    assert_pymc_agrees(tied(3, covariance)._bind(planted(20), None))
 
 
 @quiet

@@ -16,7 +16,6 @@ from tests.checks import (
     annealing_density,
     assert_density_gradient,
     assert_labels_are_symmetric,
-    assert_pymc_agrees,
     assert_within,
     density_of,
     largest_z,
@@ -214,12 +213,6 @@ def test_gibbs_leaves_the_joint_distribution_unchanged(has_bug, monkeypatch):
         )
         changes.append(after - before)
     assert (largest_z(changes) > 4) == has_bug
-
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("interpreted")
-def test_the_pymc_model_has_the_same_density():
-    assert_pymc_agrees(pgl.HiddenMarkovModel(3, emission=KINDS)._bind(planted(n=20), None))
 
 
 @quiet

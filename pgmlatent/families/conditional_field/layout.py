@@ -13,7 +13,7 @@ from pgmlatent.core.errors import SpecError
 from pgmlatent.core.names import escaped
 from pgmlatent.data.states import States
 from pgmlatent.families.markov_network.layout import potential_names
-from pgmlatent.model.protocols import UNLIKE_START, ParameterLayout, concatenated
+from pgmlatent.model.protocols import UNLIKE_START, ParameterLayout
 
 INTERCEPT = "(intercept)"
 MOST_PARAMETERS = 20_000_000
@@ -138,9 +138,6 @@ class ConditionalFieldLayout(ParameterLayout):
 
     def variables(self, flat: Any, xp: Any = np) -> dict[str, Any]:
         return dict(zip(self.dims, self.tables(flat), strict=True))
-
-    def flatten(self, variables: Mapping[str, Floats]) -> Floats:
-        return concatenated(variables, self.dims)
 
     def frame(self, flat: Floats) -> pd.DataFrame:
         coords, names = self.coords, ["parameter", "given", "state"]

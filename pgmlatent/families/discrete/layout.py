@@ -17,7 +17,7 @@ from pgmlatent.data.labelled import LabelledArray, by_labels, distinct_names, is
 from pgmlatent.data.states import States, find_states, label, numbered
 from pgmlatent.graph import Graph
 from pgmlatent.graph.graph import known_nodes, with_attributes
-from pgmlatent.model.protocols import ParameterLayout, concatenated
+from pgmlatent.model.protocols import ParameterLayout
 from pgmlatent.model.traces import read_labels
 
 if TYPE_CHECKING:
@@ -111,9 +111,6 @@ class DiscreteLayout(ParameterLayout):
 
     def variables(self, flat: Any, xp: Any = np) -> dict[str, Any]:
         return {self.variable_names[node]: self.table(flat, node) for node in self.scored}
-
-    def flatten(self, variables: Mapping[str, Floats]) -> Floats:
-        return concatenated(variables, self.dims)
 
     def converted(self, flat: Floats, target: "DiscreteLayout") -> Floats:
         """Return the parameters in the layout `target`, which must have the same families.

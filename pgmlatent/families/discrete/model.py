@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Floats
-from pgmlatent.core.errors import warn
+from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.core.options import RandomSeed, generator, whole_number
 from pgmlatent.data.states import state_code
 from pgmlatent.families.discrete import specs
@@ -156,34 +156,40 @@ class DiscreteNetwork(
         self,
         name: str,
         *,
-        tables: Mapping[str, Any],
         data: pd.DataFrame,
         weights: str | None = None,
+        tables: Mapping[str, Any] | None = None,
+        **parameters: Any,
     ) -> "TensorVariable":
-        """Add the log-likelihood of `data` to the current PyMC model, as a Potential.
+        """Add the table to the current PyMC model, as an observed variable.
+
+        Hidden nodes and blanks are summed out, and the network's own prior plays no part.
 
         Parameters
         ----------
         name : str
-            The name of the Potential.
-        tables : dict
-            For each node, a tensor or an array with axes (*parents, node), under any prior.
+            The name of the observed variable.
         data : DataFrame
             The table, which may have blanks.
         weights : str, optional
             The column that counts the copies of each row.
+        tables : dict, optional
+            The tables by node, in place of `parameters`.
+        **parameters
+            For each node A, its table `p_A`: a tensor or an array with axes (*parents, A).
 
         Returns
         -------
         TensorVariable
-            The Potential, in which hidden nodes and blanks are summed out.
+            The observed variable or, if `tables` is given, its total log-likelihood.
         """
-        from pgmlatent.backend.discrete import add_likelihood
+        if tables is None:
+            return super().pymc_likelihood(name, data=data, weights=weights, **parameters)
+        from pgmlatent.backend.discrete import add_likelihood_of_tables
 
-        bound_model, warnings = self._checked(data, weights)
-        assert isinstance(bound_model, BoundDiscreteNetwork)
-        warn(*warnings)
-        return add_likelihood(name, bound_model, tables)
+        if parameters:
+            raise SpecError(f"Give either tables or {listed(parameters)}, but not both.")
+        return add_likelihood_of_tables(name, self._observed(data, weights), tables)
 
     def simulate(
         self,

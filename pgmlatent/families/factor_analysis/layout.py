@@ -95,16 +95,17 @@ class FactorLayout(ParameterLayout):
         rows = self.rows(flat)
         return rows[..., :-2], rows[..., -2], rows[..., -1]
 
-    def flattened(self, loadings: Floats, means: Floats, variances: Floats) -> Floats:
-        rows = np.concatenate([loadings, means[..., None], np.sqrt(variances)[..., None]], axis=-1)
-        return rows.reshape(*means.shape[:-1], self.size)
+    def flattened(self, loadings: Any, means: Any, variances: Any, xp: Any = np) -> Any:
+        rows = xp.concatenate([loadings, means[..., None], xp.sqrt(variances)[..., None]], axis=-1)
+        return rows.reshape((*means.shape[:-1], self.size))
 
     def variables(self, flat: Any, xp: Any = np) -> dict[str, Any]:
         loadings, means, deviations = self.parts(flat)
         return {"loadings": loadings, "means": means, "noise_variances": deviations**2}
 
-    def flatten(self, variables: Mapping[str, Floats]) -> Floats:
-        return self.flattened(*(variables[name] for name in DIMS))
+    def flatten(self, variables: Mapping[str, Any], xp: Any = np) -> Any:
+        loadings, means, variances = (variables[name] for name in DIMS)
+        return self.flattened(loadings, means, variances, xp)
 
     def standardized(self, flat: Floats) -> Floats:
         """Return the loadings for columns of unit variance."""

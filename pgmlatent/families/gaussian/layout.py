@@ -1,9 +1,9 @@
 """A Gaussian network's flat parameters as the labelled variables of a trace, and back."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from pgmlatent.families.gaussian.parameters import GaussianParameters
 from pgmlatent.families.gaussian.structure import FIXED, PathModel
 from pgmlatent.families.gaussian.thresholds import Thresholds
 from pgmlatent.inference.traces import posterior_of
-from pgmlatent.model.protocols import ParameterLayout
+from pgmlatent.model.protocols import ParameterLayout, concatenated, overwritten
 from pgmlatent.model.traces import read_draws, read_labels
 
 DIMS = {
@@ -39,6 +39,8 @@ class GaussianLayout(ParameterLayout):
     `centring`, the intercepts are those of the centred columns. A defined parameter is a variable
     of its own, and also follows the free ones in "parameters".
     """
+
+    has_constraints: ClassVar[bool] = True
 
     structure: PathModel
     centring: Centring | None = None
@@ -106,21 +108,43 @@ class GaussianLayout(ParameterLayout):
             variables["thresholds"] = thresholds[..., self._groups, :]
         return variables | {self._defined_names[name]: value for name, value in defined.items()}
 
-    def flatten(self, variables: Mapping[str, Floats]) -> Floats:
+    def flatten(self, variables: Mapping[str, Any], xp: Any = np) -> Any:
         """Return flat parameters from a trace's variables. A node set by `do` keeps its value."""
         structure = self.structure
-        flat = np.zeros((len(variables["intercepts"]), len(structure.fixed)))
-        for name, places in self.places.items():
-            flat[:, places] = variables[name]
-        _require_same_edges(structure, flat)
-        is_fixed = structure.source == FIXED
-        flat[:, is_fixed] = structure.fixed[is_fixed]
-        if self.centring is not None:
-            flat = self.centring.restored(structure, flat, -1)
+        if "coefficients" in variables:
+            free = self._matrices(variables, xp)[:, structure.free_places]
+        else:
+            free = variables["parameters"]
+        places = np.flatnonzero(structure.source != FIXED)
+        flat = self._shifted(
+            overwritten(structure.fixed, [places], free[:, structure.source[places]], xp), -1, xp
+        )
         if not self.states:
             return flat
         thresholds = variables["thresholds"].reshape(len(flat), structure.n_groups, -1)
         return np.hstack([flat, self.thresholds.gaps(thresholds)])
+
+    def restated(self, variables: Mapping[str, Any], xp: Any = np) -> Mapping[str, Any]:
+        """The centring would only be applied and undone, which PyTensor would have to compile."""
+        return ParameterLayout.restated(replace(self, centring=None), variables, xp)
+
+    @cached_property
+    def sufficient_sets(self) -> tuple[tuple[str, ...], ...]:
+        """Defined parameters come last, so that an intervention on one cannot go unnoticed."""
+        sets = [("parameters",), _MATRICES, (*_MATRICES, *self._defined_names.values())]
+        return tuple(dict.fromkeys(sets))
+
+    @property
+    def compact_variables(self) -> tuple[str, ...]:
+        return ("parameters", "thresholds") if self.states else ("parameters",)
+
+    def given_labels(self, dim: str) -> Sequence[Any]:
+        labels = self.coords[dim]
+        return labels[: len(self.structure.free)] if dim == "parameter" else labels
+
+    def check_draws(self, variables: Mapping[str, Floats]) -> None:
+        if "coefficients" in variables:
+            _require_same_edges(self.structure, self._matrices(variables, np))
 
     def converted(self, flat: Floats, target: "GaussianLayout") -> Floats:
         """Return the parameters in the layout `target`, which must have the same nodes.
@@ -150,15 +174,7 @@ class GaussianLayout(ParameterLayout):
 
     def uncentred(self, flat: Any, xp: Any = np) -> Any:
         """Return the path model's matrices, with the intercepts of the uncentred columns."""
-        size = len(self.structure.fixed)
-        matrices = flat[..., :size] if self.states else flat
-        if self.centring is None:
-            return matrices
-        sources, parts = np.arange(size), [matrices]
-        for places in self.structure.matrices(np.arange(size))[0]:
-            sources[places[:, -1]] = size + (len(parts) - 1) * len(places) + np.arange(len(places))
-            parts.append(matrices[..., places[:, -1]] + self.centring.shifts(matrices[..., places]))
-        return xp.concatenate(parts, axis=-1)[..., sources]
+        return self._shifted(flat[..., : len(self.structure.fixed)] if self.states else flat, 1, xp)
 
     def parameters(self, draws: Floats) -> list[GaussianParameters]:
         """Return draws (n, entries) as each group's parameters, which predictions take."""
@@ -174,6 +190,23 @@ class GaussianLayout(ParameterLayout):
             )
             for group in range(structure.n_groups)
         ]
+
+    def _matrices(self, variables: Mapping[str, Any], xp: Any) -> Any:
+        """Return the path model's matrices (n, entries), as these variables have them."""
+        values = concatenated([variables[name] for name in self.places], xp)
+        return overwritten(self.structure.fixed, list(self.places.values()), values, xp)
+
+    def _shifted(self, matrices: Any, direction: int, xp: Any) -> Any:
+        """Undo the centring of the intercepts or, with -1, apply it."""
+        if self.centring is None:
+            return matrices
+        size = len(self.structure.fixed)
+        sources, parts = np.arange(size), [matrices]
+        for places in self.structure.matrices(np.arange(size))[0]:
+            sources[places[:, -1]] = size + (len(parts) - 1) * len(places) + np.arange(len(places))
+            shifts = self.centring.shifts(matrices[..., places])
+            parts.append(matrices[..., places[:, -1]] + direction * shifts)
+        return xp.concatenate(parts, axis=-1)[..., sources]
 
     @property
     def _groups(self) -> Any:
@@ -198,13 +231,14 @@ def parameters_of_trace(
 ) -> tuple[list[GaussianParameters], Mapping[str, Any]]:
     """Return each group's parameters in a trace, and the labels of its chains and draws."""
     group = posterior_of(trace)
-    if "coefficients" not in getattr(group, "data_vars", ()):
+    if not {"coefficients", "parameters"} & set(getattr(group, "data_vars", ())):
         raise SpecError("posterior has no variable 'coefficients'. Pass this model's trace.")
     structure = _with_categories(structure, group)
     if set(read_labels(group, "parent")) != set(structure.graph.nodes):
         raise SpecError("The posterior's nodes are not this model's. Pass this model's trace.")
     layout = GaussianLayout(structure, None, _ordinal_states(structure, group))
-    if any(s[0].kind == "intercepts" for s in structure.free) and not group["intercepts"].any():
+    needs_intercepts = any(shared[0].kind == "intercepts" for shared in structure.free)
+    if needs_intercepts and "intercepts" in group and not group["intercepts"].any():
         raise SpecError(
             "The posterior has no intercepts, as when SampleMoments has no means. Give it means=, "
             "or pass this posterior to the same model with intercepts=False, and centre any rows."
@@ -253,10 +287,12 @@ def _require_same_edges(structure: PathModel, flat: Floats) -> None:
     is_checked = is_fixed & structure.joined(
         np.tile(is_kept[:, None], structure.m), np.outer(is_kept, is_kept)
     )
+    shared = structure.spread(flat[:, structure.free_places])
     if not (
         np.allclose(flat[:, is_checked], structure.fixed[is_checked], atol=0)
         and np.isfinite(flat[:, ~is_fixed]).all()
         and flat[:, ~is_fixed].any(axis=0).all()
+        and np.allclose(flat[:, ~is_fixed], shared[:, ~is_fixed])
     ):
         raise SpecError(
             "The posterior's edges or fixed values are not this model's. Pass this model's trace."

@@ -15,12 +15,12 @@ from pgmlatent.families.hidden_states.bound import BoundHiddenStates
 from pgmlatent.families.hidden_states.layout import STATE
 from pgmlatent.families.hidden_states.starts import draw_emissions
 from pgmlatent.inference.relabelling import ParameterTable, Relabellings
-from pgmlatent.model.abilities import NamedStates
+from pgmlatent.model.abilities import NamedStates, OneStepAhead
 
 _STICKINESS = (0, 2, 10)
 
 
-class BoundHiddenMarkov(BoundHiddenStates[HiddenMarkovCases], NamedStates):
+class BoundHiddenMarkov(BoundHiddenStates[HiddenMarkovCases], NamedStates, OneStepAhead):
     layout: HiddenMarkovLayout
 
     def relabellings(self) -> Relabellings:
@@ -42,6 +42,9 @@ class BoundHiddenMarkov(BoundHiddenStates[HiddenMarkovCases], NamedStates):
         remedy = "Start a fit from parameters with init=, or give some rows' states with known=."
         relabellings = self.symmetries.relabellings
         return relabellings.naming_warnings(STATE, "the chain", self.layout.states, remedy)
+
+    def step_log_likelihoods(self, flat: Floats) -> Floats:
+        return self.cases.step_log_likelihoods(flat)
 
     def random_parameters(self, rng: np.random.Generator) -> Floats:
         """A state that some rows are known to have starts from those rows."""

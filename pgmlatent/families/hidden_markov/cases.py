@@ -90,6 +90,21 @@ class HiddenMarkovCases(HiddenStateCases[HiddenMarkovLayout]):
     def sequence_log_likelihoods(self, flat: Floats) -> Floats:
         return self._smooth(flat, np.empty((0, self.layout.k)))
 
+    def step_log_likelihoods(self, flat: Floats) -> Floats:
+        """Return log p(y_t | y_1..t-1) for one sequence, with -inf from an impossible step on.
+
+        For any state z, that is p(z | y_1..t-1) p(y_t | z) / p(z | y_1..t).
+        """
+        initial, transition = self.layout.probabilities(flat)[:2]
+        evidence = kernels.log_evidence(self.steps, flat)
+        filtered = kernels.forward(self.series.bounds, flat, evidence)
+        steps, states = np.arange(len(filtered)), filtered.argmax(axis=1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            paths = filtered[:-1] + np.log(transition).T[states[1:]]
+            predicted = np.append(np.log(initial[states[0]]), np.logaddexp.reduce(paths, axis=1))
+            logs = predicted + evidence[steps, states] - filtered[steps, states]
+        return np.where(np.isnan(logs), -np.inf, logs)
+
     def smoothed(self, flat: Floats) -> Floats:
         shares = np.empty((self.series.n_steps, self.layout.k))
         if not np.isfinite(self._smooth(flat, shares)).all():

@@ -216,6 +216,8 @@ class HiddenMarkovSpec:
             *(checked_normals(layout, given["means"], given["covariances"]) if measured else ()),
         ]
         spec = replace(self, states=layout.states)
+        if layout.equal_variances:
+            layout.require_tied(values[-1])
         return spec, layout, layout.flatten_in_order([value[None] for value in values])[0]
 
 

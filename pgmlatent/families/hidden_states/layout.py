@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from pgmlatent.core.arrays import Floats, Integers
+from pgmlatent.core.arrays import Floats, Integers, triangular_inverse
 from pgmlatent.core.errors import SpecError
 from pgmlatent.data.states import States
 from pgmlatent.inference.intervals import Support
 from pgmlatent.inference.relabelling import ParameterTable
-from pgmlatent.model.protocols import ParameterLayout
+from pgmlatent.model.protocols import ParameterLayout, concatenated
 
 STATE: Hashable = ("hidden state",)
 """The hidden variable in a `ParameterTable`. It is not text, so no column can have its name."""
@@ -32,6 +32,7 @@ class HiddenStateLayout(ParameterLayout):
     `noun` is what users call a state, and `for_text` is the remedy if a measured cell is text.
     """
 
+    has_constraints: ClassVar[bool] = True
     noun: ClassVar[str]
     for_text: ClassVar[str]
 
@@ -97,25 +98,33 @@ class HiddenStateLayout(ParameterLayout):
             values += self.moments(flat, xp)
         return dict(zip(self.dims, values, strict=True))
 
-    def flatten(self, variables: Mapping[str, Floats]) -> Floats:
-        return self.flatten_in_order([variables[name] for name in self.dims])
+    def flatten(self, variables: Mapping[str, Any], xp: Any = np) -> Any:
+        return self.flatten_in_order([variables[name] for name in self.dims], xp)
 
-    def flatten_in_order(self, values: Sequence[Floats]) -> Floats:
+    def flatten_in_order(self, values: Sequence[Any], xp: Any = np) -> Any:
         """Return the flat parameters, from the values of `dims`, each with one leading axis."""
-        n, tables = len(values[0]), values[:-2] if self.measured else values
-        flat = np.zeros((n, self.size))
+        parts = list(values[:-2] if self.measured else values)
         if self.counted:
-            *tables, rates = tables
-            self.rates(flat)[...] = rates
-        flat[:, : self.n_probabilities] = np.hstack([table.reshape(n, -1) for table in tables])
+            parts[-1] = xp.stack([xp.zeros_like(parts[-1].mT), parts[-1].mT], axis=-1)
         if self.measured:
-            _, means, roots = self.normals(flat)
-            covariances = self._tied(values[-1]) if self.equal_variances else values[-1]
-            shape = (n, self.k, self.n_blocks, self.d)
-            means[...] = np.moveaxis(values[-2].reshape(shape), 2, 1)
-            blocks = np.einsum("nkgagb->ngkab", covariances.reshape(*shape, *shape[2:]))
-            roots[...] = np.tril(np.linalg.inv(np.linalg.cholesky(blocks)))
-        return flat
+            parts.append(self._normals_of(values[-2], values[-1], xp))
+        return concatenated(parts, xp)
+
+    def check_draws(self, variables: Mapping[str, Floats]) -> None:
+        if self.equal_variances and self.measured:
+            self.require_tied(variables["covariances"])
+
+    def require_tied(self, covariances: Floats) -> None:
+        """Raise `SpecError` unless covariances (..., K, columns, columns) agree across states."""
+        first = covariances[..., :1, :, :]
+        deviations = np.sqrt(np.diagonal(first, axis1=-2, axis2=-1))
+        scales = deviations[..., None] * deviations[..., None, :]
+        if (abs(covariances - first) > _ROUNDING * scales).any():
+            raise SpecError(
+                f"With equal_variances=True every {self.noun} has the same covariance, but these "
+                f"differ. Repeat one covariance for each {self.noun}, pass a trace of this model, "
+                "or leave out equal_variances."
+            )
 
     def sizes(self, statistics: Floats) -> Floats:
         """Return the expected cases of each state."""
@@ -162,7 +171,7 @@ class HiddenStateLayout(ParameterLayout):
         if self.d == 1:
             variances = roots[..., 0, 0].mT ** -2.0
             return means[..., 0].mT, variances[..., None] * np.eye(self.n_blocks)
-        inverses = xp.linalg.inv(roots[..., 0, :, :, :])
+        inverses = triangular_inverse(roots[..., 0, :, :, :], xp)
         return means[..., 0, :, :], inverses @ inverses.mT
 
     def draw_measurements(
@@ -208,18 +217,18 @@ class HiddenStateLayout(ParameterLayout):
         supports[: len(self.probability_keys())] = Support.PROBABILITY
         return supports
 
-    def _tied(self, covariances: Floats) -> Floats:
-        """Return covariances (n, K, columns, columns) without any rounding between the states."""
-        first = covariances[:, :1]
-        deviations = np.sqrt(np.diagonal(first, axis1=-2, axis2=-1))
-        scales = deviations[..., None] * deviations[..., None, :]
-        if (abs(covariances - first) > _ROUNDING * scales).any():
-            raise SpecError(
-                f"With equal_variances=True every {self.noun} has the same covariance, but these "
-                f"differ. Repeat one covariance for each {self.noun}, pass a trace of this model, "
-                "or leave out equal_variances."
-            )
-        return np.broadcast_to(first, covariances.shape)
+    def _normals_of(self, means: Any, covariances: Any, xp: Any) -> Any:
+        """Return the normals' entries (n, blocks, K, 1 + d + d^2), from the trace's variables."""
+        if self.equal_variances:
+            covariances = covariances[:, [0] * self.k]
+        if self.d == 1:
+            columns = np.arange(self.n_blocks)
+            means, roots = means.mT[..., None], covariances[..., columns, columns].mT[..., None]
+            roots = roots**-0.5
+        else:
+            roots = triangular_inverse(xp.linalg.cholesky(covariances), xp) * np.tri(self.d)
+            means, roots = means[:, None], roots.reshape((-1, 1, self.k, self.d**2))
+        return xp.concatenate([xp.zeros_like(means[..., :1]), means, roots], axis=-1)
 
     @cached_property
     def _pairs(self) -> tuple[Integers, Integers]:

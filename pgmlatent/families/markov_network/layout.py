@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from itertools import product
@@ -16,7 +16,7 @@ from pgmlatent.core.errors import LimitError, SpecError, listed
 from pgmlatent.core.names import escaped
 from pgmlatent.families.discrete.layout import MAX_ENTRIES, DiscreteLayout
 from pgmlatent.families.undirected import likelihood
-from pgmlatent.model.protocols import UNLIKE_START, ParameterLayout, concatenated
+from pgmlatent.model.protocols import UNLIKE_START, ParameterLayout
 from pgmlatent.priors.normal import SparseBasis
 
 type Scope = tuple[str, ...]
@@ -108,9 +108,6 @@ class MarkovNetworkLayout(ParameterLayout):
 
     def variables(self, flat: Any, xp: Any = np) -> dict[str, Any]:
         return {name: self.table(flat, s) for name, s in zip(self.dims, self.scopes, strict=True)}
-
-    def flatten(self, variables: Mapping[str, Floats]) -> Floats:
-        return concatenated(variables, self.dims)
 
     def frame(self, flat: Floats) -> pd.DataFrame:
         keys = [

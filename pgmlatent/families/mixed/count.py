@@ -63,14 +63,14 @@ class Poisson(LogLinear):
             variables["rate"] = rates.reshape((*flat.shape[:-1], *shape))
         return variables
 
-    def flatten(self, variables: Mapping[str, Floats], flat: Floats) -> None:
+    def coefficients_of(self, variables: Mapping[str, Any], xp: Any = np) -> Any:
         """The rates are used only if the coefficients are not given."""
         if "b" in variables or self.numeric:
             by_term = variables["b"]
         else:
-            logs = np.log(variables["rate"].reshape(len(flat), -1))
+            logs = xp.log(variables["rate"].reshape((-1, len(self._combinations))))
             by_term = logs @ np.linalg.pinv(self._combinations @ self.from_terms).T
-        flat[:, self.coefficient_span] = (by_term - self._offsets) @ self.from_terms.T
+        return (by_term - self._offsets) @ self.from_terms.T
 
     @property
     def report_labels(self) -> list[tuple[str, str]]:

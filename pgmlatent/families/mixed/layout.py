@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ from pgmlatent.graph.graph import with_attributes
 from pgmlatent.graph.spec import GraphSpec
 from pgmlatent.inference.intervals import Support
 from pgmlatent.model.abilities import TableLines
-from pgmlatent.model.protocols import ParameterLayout
+from pgmlatent.model.protocols import ParameterLayout, concatenated, overwritten
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -44,6 +44,8 @@ class MixedLayout(ParameterLayout):
     `states` are those of the discrete nodes, and `scales` those of the numeric ones. `fixed` and
     `shared` constrain the tables.
     """
+
+    has_constraints: ClassVar[bool] = True
 
     structure: Graph
     states: Mapping[str, States]
@@ -163,16 +165,34 @@ class MixedLayout(ParameterLayout):
             variables |= {self.names[p, node]: v for p, v in regression.variables(flat, xp).items()}
         return {name: variables[name] for name in self.dims}
 
-    def flatten(self, variables: Mapping[str, Floats]) -> Floats:
-        n = len(variables[next(iter(variables))])
-        flat, entries = np.empty((n, self.n_entries)), np.ones((n, self.discrete.n_entries))
-        for node in self.tables:
-            entries[:, self.discrete.spans[node]] = variables[self.names["p", node]].reshape(n, -1)
-        flat[:, : self.rows.n_free] = self.rows.free(entries)
+    def flatten(self, variables: Mapping[str, Any], xp: Any = np) -> Any:
+        parts, precisions = [], []
+        if self.tables:
+            tables = concatenated([variables[self.names["p", node]] for node in self.tables], xp)
+            positions = np.arange(self.discrete.n_entries)
+            places = [positions[self.discrete.spans[node]] for node in self.tables]
+            parts.append(self.rows.free(overwritten(np.ones(len(positions)), places, tables, xp)))
         for node, regression in self.regressions.items():
             names = {prefix: self.names[prefix, node] for prefix in regression.dims}
-            regression.flatten({p: variables[n] for p, n in names.items() if n in variables}, flat)
-        return flat
+            given = {prefix: variables[name] for prefix, name in names.items() if name in variables}
+            parts.append(regression.coefficients_of(given, xp))
+            if regression.n_precisions:
+                precisions.append(regression.precisions_of(given))
+        return concatenated([*parts, *precisions], xp)
+
+    @cached_property
+    def sufficient_sets(self) -> tuple[tuple[str, ...], ...]:
+        """A count that has only discrete parents is given by its coefficients or by its rates."""
+        nodes = [node for prefix, node in self.names if prefix == "rate"]
+        sets = (
+            tuple(name for name in self.dims if name not in {self.names[p, n] for n in nodes})
+            for p in ("rate", "b")
+        )
+        return tuple(dict.fromkeys(sets))
+
+    def check_draws(self, variables: Mapping[str, Floats]) -> None:
+        for name in self.sufficient_sets[0]:
+            _ = variables[name]  # This raises if the trace lacks it.
 
     def labelled(self, flat: Floats) -> dict[str, "xr.DataArray"]:
         """Return each variable with its labels."""
@@ -201,7 +221,7 @@ class MixedLayout(ParameterLayout):
         try:
             with np.errstate(all="ignore"):
                 (flat,) = self.flatten(variables)
-        except (KeyError, StopIteration):
+        except KeyError:
             absent = [name for name in self.dims if name not in variables]
             raise SpecError(f"The parameters lack {listed(absent)}.") from None
         free, bounds = flat[: self.rows.n_free], self.rows.row_bounds

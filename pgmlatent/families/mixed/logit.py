@@ -46,10 +46,9 @@ class Logit(LogLinear):
         by_term = xp.matmul(self.to_terms, self.coefficients(flat))
         return {"b": by_term[..., 1:] - by_term[..., :1]}
 
-    def flatten(self, variables: Mapping[str, Floats], flat: Floats) -> None:
-        by_term = np.pad(variables["b"], [(0, 0), (0, 0), (1, 0)])
-        centred = self.from_terms @ (by_term - by_term.mean(axis=-1, keepdims=True))
-        flat[:, self.coefficient_span] = centred.reshape(len(flat), -1)
+    def coefficients_of(self, variables: Mapping[str, Any], xp: Any = np) -> Any:
+        by_term = xp.concatenate([xp.zeros_like(variables["b"][..., :1]), variables["b"]], axis=-1)
+        return xp.matmul(self.from_terms, by_term - by_term.mean(axis=-1, keepdims=True))
 
     @property
     def report_labels(self) -> list[tuple[str, str]]:

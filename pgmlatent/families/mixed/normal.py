@@ -82,15 +82,16 @@ class LinearNormal(Regression):
         shape = () if self._has_one_variance else self.shape
         return variables | {"variance": variances.reshape((*leading, *shape))}
 
-    def flatten(self, variables: Mapping[str, Floats], flat: Floats) -> None:
+    def coefficients_of(self, variables: Mapping[str, Any], xp: Any = np) -> Any:
         (centre, spread), (centres, spreads) = self.scales[self.node], self._parent_scales
         constants = variables[self._constant][..., None]
-        slopes = variables["b"] if self.numeric else constants[..., :0]
-        at_centres = constants + (slopes * centres).sum(axis=-1, keepdims=True)
-        coefficients = np.concatenate([at_centres - centre, slopes * spreads], axis=-1) / spread
-        flat[:, self.coefficient_span] = coefficients.reshape(len(flat), -1)
-        variances = variables["variance"].reshape(len(flat), -1)
-        flat[:, self.precision_span] = spread**2 * PRIOR_VARIANCE / variances
+        if not self.numeric:
+            return (constants - centre) / spread
+        at_centres = constants + (variables["b"] * centres).sum(axis=-1, keepdims=True)
+        return xp.concatenate([at_centres - centre, variables["b"] * spreads], axis=-1) / spread
+
+    def precisions_of(self, variables: Mapping[str, Any]) -> Any:
+        return self.scales[self.node].spread ** 2 * PRIOR_VARIANCE / variables["variance"]
 
     @cached_property
     def settings(self) -> list[str]:

@@ -149,8 +149,12 @@ class Regression(ABC):
         """Return each variable in the columns' units. Leading axes of `flat` are kept."""
 
     @abstractmethod
-    def flatten(self, variables: Mapping[str, Floats], flat: Floats) -> None:
-        """Write the variables into `flat` (n, entries). They have one leading axis too."""
+    def coefficients_of(self, variables: Mapping[str, Any], xp: Any = np) -> Any:
+        """Return the flat coefficients (n, ...), from variables that have one leading axis."""
+
+    def precisions_of(self, variables: Mapping[str, Any]) -> Any:
+        """Return the flat precisions (n, ...) of a node that has some."""
+        raise NotImplementedError
 
     @property
     @abstractmethod

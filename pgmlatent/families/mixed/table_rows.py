@@ -68,11 +68,11 @@ class TableRows:
             return flat[..., :0].sum(axis=-1)[..., None] + self.fixed[span]
         return self.fixed[span] + self.shares[span] * flat[..., np.maximum(sources, 0)]
 
-    def free(self, entries: Floats) -> Floats:
+    def free(self, entries: Any) -> Any:
         """Return the free probabilities (..., n_free) of these entries of all the tables."""
-        is_free, free = self.sources >= 0, np.empty((*entries.shape[:-1], self.n_free))
-        free[..., self.sources[is_free]] = entries[..., is_free] / self.shares[is_free]
-        return free
+        is_free, places = self.sources >= 0, np.empty(self.n_free, dtype=np.int64)
+        places[self.sources[is_free]] = np.flatnonzero(is_free)
+        return entries[..., places] / self.shares[places]
 
 
 def fixed_table(layout: DiscreteLayout, node: str, given: Any) -> Floats:

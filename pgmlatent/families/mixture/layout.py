@@ -97,15 +97,15 @@ class StickBreakingLayout(MixtureLayout):
         remainders = xp.concatenate([one, sticks[..., 1::2]], axis=-1).cumprod(axis=-1)
         return remainders * xp.concatenate([sticks[..., ::2], one], axis=-1)
 
-    def sticks(self, weights: Floats) -> Floats:
+    def sticks(self, weights: Any, xp: Any = np) -> Any:
         """Return the rows (v, 1 - v) of these weights. Leading axes are kept."""
-        weights = np.maximum(weights, np.finfo(float).tiny)
+        weights = xp.maximum(weights, np.finfo(float).tiny)
         tails = weights[..., ::-1].cumsum(axis=-1)[..., ::-1]
-        rows = np.stack([weights[..., :-1], tails[..., 1:]], axis=-1) / tails[..., :-1, None]
-        return rows.reshape(*weights.shape[:-1], self.n_probabilities)
+        rows = xp.stack([weights[..., :-1], tails[..., 1:]], axis=-1) / tails[..., :-1, None]
+        return rows.reshape((*weights.shape[:-1], self.n_probabilities))
 
-    def flatten_in_order(self, values: Sequence[Floats]) -> Floats:
-        return super().flatten_in_order([self.sticks(values[0]), *values[1:]])
+    def flatten_in_order(self, values: Sequence[Any], xp: Any = np) -> Any:
+        return super().flatten_in_order([self.sticks(values[0], xp), *values[1:]], xp)
 
     def with_weights(self, flat: Floats) -> Floats:
         """Convert flat parameters to those of a finite mixture. Leading axes are kept."""

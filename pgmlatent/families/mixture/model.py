@@ -40,6 +40,7 @@ from pgmlatent.priors.normal_wishart import NormalWishartPrior
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
+    from pytensor.tensor import TensorVariable
 
 MOST_ENTRIES = 2_000_000
 """The limit on the number of entries in all the covariance matrices."""
@@ -82,6 +83,46 @@ class _NormalMixture(VariationalModel[MixtureLayout], ColumnModel[MixtureLayout]
     def covariances(self) -> "xr.DataArray":
         """The covariances, with dims (component, column, other_column)."""
         return self._variable("covariances")
+
+    def pymc_likelihood(
+        self,
+        name: str,
+        *,
+        data: pd.DataFrame,
+        weights: Any = None,
+        row_weights: str | None = None,
+        **parameters: Any,
+    ) -> "TensorVariable":
+        """Add the table to the current PyMC model, as an observed variable.
+
+        The components and the blanks are summed out, and the mixture's own prior plays no part.
+
+        Parameters
+        ----------
+        name : str
+            The name of the observed variable.
+        data : DataFrame
+            The table, which may have blanks.
+        weights : tensor or array
+            The weights of the components.
+        row_weights : str, optional
+            The column that counts the copies of each row, which other verbs call `weights`.
+        **parameters
+            `means` (components, columns) and `covariances` (components, columns, columns).
+
+        Returns
+        -------
+        TensorVariable
+            The observed variable, which has a row for each case.
+        """
+        from pgmlatent.backend.user_models import add_likelihood
+
+        if isinstance(weights, str):
+            raise SpecError(
+                f"Here weights are those of the components. Pass row_weights={weights!r}."
+            )
+        given = parameters if weights is None else {"weights": weights, **parameters}
+        return add_likelihood(name, self._observed(data, row_weights), given)
 
     def simulate(
         self, n: int, *, posterior: Any = None, random_seed: RandomSeed = None
@@ -285,6 +326,8 @@ class GaussianMixture(_NormalMixture, FittableModel[MixtureLayout], saved_as="Ga
             layout = self._layout_for(self.columns)
             shares = checked_probabilities("weights", weights, (layout.states,))
             values = (shares, *checked_normals(layout, means, covariances))
+            if layout.equal_variances:
+                layout.require_tied(values[-1])
             self._parameters = layout, layout.flatten_in_order([value[None] for value in values])[0]
 
     @property

@@ -32,6 +32,7 @@ from pgmlatent.model.abilities import (
     ExactEvidence,
     FitDetails,
     LowerBound,
+    OneStepAhead,
     PlannedEvidence,
     PointEstimation,
     PosteriorChecks,
@@ -49,7 +50,7 @@ _START_JITTER = 1e-6
 
 
 class BoundStateSpace(
-    PointEstimation, VariationalBayes, ExactEvidence, PlannedEvidence, PosteriorChecks
+    PointEstimation, VariationalBayes, ExactEvidence, PlannedEvidence, PosteriorChecks, OneStepAhead
 ):
     """A linear Gaussian state-space model bound to a table of sequences."""
 
@@ -93,6 +94,9 @@ class BoundStateSpace(
 
     def pointwise_log_likelihood(self, draws: Floats, rng: np.random.Generator) -> Floats:
         return np.array([self.cases.sequence_log_likelihoods(flat) for flat in each(draws)])
+
+    def step_log_likelihoods(self, flat: Floats) -> Floats:
+        return self.cases.filtered(flat)[0].logs
 
     def replicates(
         self, draws: Floats, units: Integers, rng: np.random.Generator

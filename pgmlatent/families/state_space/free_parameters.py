@@ -9,9 +9,14 @@ from pgmlatent.core.arrays import Flags, Floats, Integers
 from pgmlatent.core.errors import SpecError
 from pgmlatent.data.sequences import SequenceTable
 from pgmlatent.families.state_space.kalman import Readings
-from pgmlatent.families.state_space.layout import COEFFICIENTS, COVARIANCES, DIMS, StateSpaceLayout
+from pgmlatent.families.state_space.layout import (
+    COEFFICIENTS,
+    COVARIANCES,
+    DIMS,
+    StateSpaceLayout,
+    blocks,
+)
 from pgmlatent.families.state_space.prior import StateSpacePrior
-from pgmlatent.families.state_space.specs import blocks
 from pgmlatent.inference.moments import root_of
 from pgmlatent.priors.arguments import NOISE_SHARE, resolved
 

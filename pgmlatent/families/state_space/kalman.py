@@ -50,7 +50,8 @@ class Readings(NamedTuple):
 class Filtered(NamedTuple):
     """The results of the filter.
 
-    means: (steps, n); roots: (steps, n, n); is_flat: (steps, n); errors: (steps, p).
+    means: (steps, n); roots: (steps, n, n); is_flat: (steps, n); errors: (steps, p); logs:
+    (steps,), the log-likelihood of each step given those before it.
 
     Once the root has converged, steps share it: step t's is at `sources[t]`. For the smoother,
     `links` (steps, n, p + n) has H, and `noises` (steps, n, n) the residual's covariance.
@@ -60,6 +61,7 @@ class Filtered(NamedTuple):
     roots: Floats
     is_flat: Flags
     errors: Floats
+    logs: Floats
     sources: Integers
     links: Floats
     noises: Floats
@@ -101,6 +103,7 @@ def allocate_results(readings: Readings, to_smooth: bool) -> Filtered:
         np.empty((steps, n, n)),
         np.zeros((steps, n), np.bool_),
         np.empty((steps, p)),
+        np.empty(steps),
         np.empty(steps, np.int64),
         np.empty((steps * to_smooth, n, p + n)),
         np.empty((steps * to_smooth, n, n)),
@@ -142,7 +145,7 @@ def run_filter(readings: Readings, parameters: Floats, out: Filtered, totals: Fl
     dynamics, sensors, factor, known = model.dynamics, model.sensors, step.factor, step.known
     means, roots, errors, sources = out.means, out.roots, out.errors, out.sources
     n, p, k = means.shape[1], values.shape[1], inputs.shape[1]
-    mean, finite = np.empty(p + n), np.empty((2, p))
+    mean, finite, logs = np.empty(p + n), np.empty((2, p)), out.logs
     rows, links, noises, carries = step.rows, out.links, out.noises, len(out.links) > 0
     for s in range(len(bounds) - 1):
         total, unseen, q, constant, is_settled = 0.0, readings.is_flat.sum(), 0, 0.0, False
@@ -199,7 +202,8 @@ def run_filter(readings: Readings, parameters: Floats, out: Filtered, totals: Fl
                 for j in range(q):
                     value += factor[q + i, j] * errors[t, j]
                 means[t, i] = value
-            total += constant - squares / 2
+            logs[t] = constant - squares / 2
+            total += logs[t]
             if not math.isfinite(total):
                 return t
         totals[s, 0], totals[s, 1] = total, unseen

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from pgmlatent.core.names import escaped
 from pgmlatent.data.sequences import SequenceTable, require_room
 from pgmlatent.families.state_space import kalman
 from pgmlatent.inference.moments import root_of
-from pgmlatent.model.protocols import UNLIKE_START, ParameterLayout
+from pgmlatent.model.protocols import UNLIKE_START, ParameterLayout, concatenated, overwritten
 
 DIMS = {
     "transition": ("state", "other_state"),
@@ -55,12 +55,22 @@ def parts(flat: Any, n: int, p: int, k: int) -> SystemMatrices[Any]:
     )
 
 
+def blocks(covariance: Floats) -> list[Integers]:
+    """Return the sets of rows that are connected by free or nonzero cells."""
+    from scipy.sparse.csgraph import connected_components
+
+    count, labels = connected_components(covariance != 0)
+    return [np.flatnonzero(labels == label) for label in range(count)]
+
+
 @dataclass(frozen=True, eq=False)
 class StateSpaceLayout(ParameterLayout):
     """The positions of a state-space model's matrices in the flat parameters.
 
     `given` has each matrix as the user gave it, with NaN in its free cells.
     """
+
+    has_constraints: ClassVar[bool] = True
 
     given: Mapping[str, Floats]
     states: tuple[Any, ...]
@@ -140,8 +150,28 @@ class StateSpaceLayout(ParameterLayout):
             flat[..., places] = root_of(matrix) if name in COVARIANCES else matrix
         return flat
 
-    def flatten(self, variables: Mapping[str, Floats]) -> Floats:
-        return np.atleast_2d(self.flattened({name: variables[name] for name in self.free}))
+    def flatten(self, variables: Mapping[str, Any], xp: Any = np) -> Any:
+        known = self.flattened({name: np.zeros_like(self.given[name]) for name in self.free})
+        if not self.free:
+            return known[None]
+        parts = [
+            self._root(name, variables[name], xp) if name in COVARIANCES else variables[name]
+            for name in self.free
+        ]
+        places = [self.places[name] for name in self.free]
+        return overwritten(known, places, concatenated(parts, xp), xp)
+
+    def _root(self, name: str, covariance: Any, xp: Any) -> Any:
+        """Return a root of a covariance. Its fixed blocks may be singular, unlike a Cholesky's."""
+        if xp is np:
+            return root_of(covariance)
+        given = self.given[name]
+        is_learned = np.zeros(len(given), dtype=bool)
+        for block in blocks(given):
+            is_learned[block] = np.isnan(given[block]).any()
+        is_inside = np.outer(is_learned, is_learned)
+        learned = xp.linalg.cholesky(xp.where(is_inside, covariance, np.eye(len(given))))
+        return xp.where(is_inside, learned, root_of(np.where(is_inside, 0, given)))
 
     def matrix(self, flat: Any, name: str, xp: Any = np) -> Any:
         """Return one of the user's matrices. Leading axes are kept."""
@@ -210,7 +240,7 @@ class StateSpaceLayout(ParameterLayout):
             places = saved["places"].astype(int)
             draws[:, places] += rng.standard_normal((n, len(places))) @ saved["root"].T
         for name in COVARIANCES:
-            for degrees, block in _blocks(saved.get(name)):
+            for degrees, block in _saved_blocks(saved.get(name)):
                 places, d = self.places[name][np.ix_(block, block)], block.sum()
                 bartlett = np.tril(rng.standard_normal((n, d, d)), -1)
                 bartlett[:, range(d), range(d)] = np.sqrt(
@@ -220,7 +250,7 @@ class StateSpaceLayout(ParameterLayout):
         return draws
 
 
-def _blocks(saved: Floats | None) -> list[tuple[float, Flags]]:
+def _saved_blocks(saved: Floats | None) -> list[tuple[float, Flags]]:
     """Return the degrees of freedom and the members of each saved block.
 
     Each row of `saved` has a block's degrees of freedom at its members, and zero elsewhere.

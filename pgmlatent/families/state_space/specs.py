@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pgmlatent.core.arrays import Floats, Integers
+from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import DataError, LimitError, SpecError, listed
 from pgmlatent.core.options import as_names, one_of, whole_number
 from pgmlatent.data.labelled import LabelledArray, by_labels, checked_covariance, is_labelled
 from pgmlatent.data.states import numbered
-from pgmlatent.families.state_space.layout import COVARIANCES, DIMS, StateSpaceLayout
+from pgmlatent.families.state_space.layout import COVARIANCES, DIMS, StateSpaceLayout, blocks
 
 MOST_DIMENSIONS = 500
 """The limit on the number of states, and on the number of columns."""
@@ -122,14 +122,6 @@ class StateSpaceSpec:
         return (
             states | {"controls": self.controls} | {n: plain(m) for n, m in self.matrices.items()}
         )
-
-
-def blocks(covariance: Floats) -> list[Integers]:
-    """Return the sets of rows that are connected by free or nonzero cells."""
-    from scipy.sparse.csgraph import connected_components
-
-    count, labels = connected_components(covariance != 0)
-    return [np.flatnonzero(labels == label) for label in range(count)]
 
 
 def _is(value: Any, word: str) -> bool:

@@ -7,8 +7,7 @@ import numpy as np
 
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.families.state_space.free_parameters import FreeParameters
-from pgmlatent.families.state_space.layout import StateSpaceLayout
-from pgmlatent.families.state_space.specs import blocks
+from pgmlatent.families.state_space.layout import StateSpaceLayout, blocks
 from pgmlatent.inference.symmetries import Align, SignChanges
 
 

@@ -17,8 +17,7 @@ import numpy as np
 from pgmlatent.core.arrays import Flags, Floats, Integers
 from pgmlatent.families.state_space import kalman
 from pgmlatent.families.state_space.free_parameters import CovarianceBlock, FreeParameters
-from pgmlatent.families.state_space.layout import COVARIANCES, parts
-from pgmlatent.families.state_space.specs import blocks
+from pgmlatent.families.state_space.layout import COVARIANCES, blocks, parts
 from pgmlatent.inference.em import OptimiserRun, maximise_by_steps
 from pgmlatent.inference.likelihood import Likelihood
 from pgmlatent.inference.moments import root_of

@@ -1,0 +1,23 @@
+import numpy as np
+import pymc as pm
+import pytest
+
+import pgmlatent as pgl
+from tests import hierarchies
+from tests.checks import assert_within
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("build", [hierarchies.subjects, hierarchies.schools])
+def test_planted_values_are_recovered_and_two_estimates_of_the_evidence_agree(build):
+    model, truth = build(3, 200, np.random.default_rng(0))
+    trace = pm.sample(
+        400, tune=400, chains=2, cores=1, model=model, random_seed=0, progressbar=False
+    )
+    assert abs(hierarchies.errors_in_deviations(trace, truth)).max() < 3.5
+    bridged, annealed = (
+        pgl.estimate_evidence(model, method=method, posterior=trace, time_budget=600, random_seed=0)
+        for method in ("bridge", "ais")
+    )
+    assert_within(bridged, annealed.log_evidence, truth_error=annealed.std_error)
