@@ -10,6 +10,7 @@ from typer import Argument, Option
 from pgmlatent.cli import inputs, options, outputs
 from pgmlatent.cli.learning import learn
 from pgmlatent.cli.scheduler import running_on
+from pgmlatent.cli.warming import warm
 from pgmlatent.core.errors import SpecError
 from pgmlatent.evidence import comparing
 from pgmlatent.evidence.scoring import EvidenceOptions
@@ -256,3 +257,6 @@ def query(
     answer = network.do(forced).query(nodes, seen)
     to_output = outputs.of_moments if hasattr(answer, "data_vars") else outputs.of_probabilities
     to_output(answer, seen, forced).deliver(as_json, out)
+
+
+app.command()(warm)

@@ -1,0 +1,96 @@
+"""The command `warm`, which compiles the kernels by running each family on a small table."""
+
+import time
+import warnings
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import typer
+from typer import Argument, Option
+
+import pgmlatent as pgl
+from pgmlatent.core.options import one_of
+
+_QUIET = {"random_seed": 0, "cores": 1, "progressbar": False}
+
+_MODELS: dict[str, Callable[[], list[tuple[Any, str]]]] = {
+    "discrete": lambda: [(pgl.latent_class(list("abc"), 2), "abc")],
+    "gaussian": lambda: [
+        (pgl.GaussianNetwork("f [latent]; f -> {x y z}"), "xyz"),
+        (pgl.GaussianNetwork("x -> y; y <-> z"), "xyz"),
+    ],
+    "ordinal": lambda: [(pgl.GaussianNetwork("a [ordinal]; b [ordinal]; a <-> b"), "ab")],
+    "mixed": lambda: [
+        (
+            pgl.latent_class(list("axn"), 2, continuous=["x"], counts=["n"], predictors=["u"]),
+            "axnu",
+        ),
+        (pgl.latent_class(list("axy"), 2, continuous=["x", "y"]), "axy"),
+        (pgl.latent_class(list("abc"), 2, predictors=["u"]), "abcu"),
+    ],
+    "hidden-markov": lambda: [
+        (pgl.HiddenMarkovModel(2, emission="categorical"), "ab"),
+        (pgl.HiddenMarkovModel(2, emission="gaussian"), "xy"),
+        (pgl.HiddenMarkovModel(2, emission="count"), "n"),
+    ],
+    "state-space": lambda: [(pgl.StateSpaceModel(1, observation_cov="diagonal"), "xyz")],
+    "mixture": lambda: [
+        (pgl.GaussianMixture(2), "xy"),
+        (pgl.DirichletProcessMixture(truncation=3), "x"),
+    ],
+    "factor-analysis": lambda: [(pgl.FactorAnalysis(1), "xyz")],
+    "markov-network": lambda: [(pgl.MarkovNetwork("a -- b -- c"), "abc")],
+    "conditional-field": lambda: [(pgl.ConditionalRandomField("a"), "au")],
+    "causes": lambda: [(pgl.HiddenCauses(), "abc")],
+}
+"""For each family, its models and the columns that each takes."""
+
+
+def warm(
+    families: Annotated[
+        list[str] | None, Argument(help=f"Any of {', '.join(_MODELS)}. The default is all.")
+    ] = None,
+    *,
+    pymc: Annotated[
+        bool, Option("--pymc", help="Compile the parts of each family's PyMC model too.")
+    ] = False,
+) -> None:
+    """Compile the kernels now, so that a first fit does not wait, as when an image is built."""
+    chosen = [one_of("A family", name, tuple(_MODELS)) for name in families or _MODELS]
+    table = _table()
+    for family in chosen:
+        started = time.perf_counter()
+        with warnings.catch_warnings(action="ignore", category=pgl.ModelWarning):
+            for model, columns in _MODELS[family]():
+                data = table[list(columns)]
+                _run_verbs(model, data, has_likelihood=family not in ("ordinal", "causes"))
+                if pymc and family not in ("ordinal", "causes"):
+                    from pgmlatent.backend.builder import compile_for_nutpie
+
+                    compile_for_nutpie(model.to_pymc(data))
+        typer.echo(f"{family}: ready after {time.perf_counter() - started:.0f} s")
+
+
+def _run_verbs(model: Any, data: pd.DataFrame, *, has_likelihood: bool) -> None:
+    trace = model.sample(data, draws=10, tune=10, chains=1, posterior_predictive=True, **_QUIET)
+    model.impute(data, draws=1, posterior=trace, random_seed=0)
+    if hasattr(model, "fit"):
+        model.fit(data, restarts=1, **_QUIET).model.impute(data)
+    if has_likelihood:
+        if hasattr(model, "fit_variational"):
+            model.fit_variational(data, restarts=1, **_QUIET)
+        model.evidence(data, target_error=2, time_budget=5, **_QUIET)
+
+
+def _table() -> pd.DataFrame:
+    """Simulate 100 rows of two classes, with blanks in all but the column u."""
+    rng = np.random.default_rng(0)
+    kinds = np.arange(100) // 10 % 2
+    table = pd.DataFrame(
+        {name: 1.0 * (rng.random(100) < 0.15 + 0.7 * kinds) for name in "abc"}
+        | {name: rng.normal(3 * kinds) for name in "xyz"}
+        | {"n": rng.poisson(1 + 4 * kinds)}
+    )
+    return table.mask(rng.random(table.shape) < 0.05).assign(u=rng.normal(kinds))
