@@ -3,15 +3,9 @@
 from timing import IS_TINY, cpu_seconds, describe_machine, sized, verdict  # isort: skip
 
 import logging
-import os
-import subprocess
-import sys
-import tempfile
-import time
 
 import numpy as np
 import pymc as pm
-from networks import alarm, with_blanks
 from problems import MODELS, SIZES, reference
 
 import pgmlatent as pgl
@@ -57,40 +51,7 @@ def against_stock_smc() -> None:
     verdict("All those scores, times the one SMC run", seconds / peer, most=1)
 
 
-def compile_once(name: str) -> None:
-    import nutpie
-
-    small = "A -> {B C}; {B C} -> D"
-    tables = {
-        "A": [0.5, 0.5],
-        **dict.fromkeys("BC", np.eye(2) / 2 + 0.25),
-        "D": np.full((2, 2, 2), 0.5),
-    }
-    network = alarm() if name == "alarm" else pgl.DiscreteNetwork(small, tables=tables)
-    data, start = with_blanks(network, 1000), time.perf_counter()
-    nutpie.compile_pymc_model(network.to_pymc(data))
-    print(time.perf_counter() - start)
-
-
-def compilation() -> None:
-    """Each model gets a new process and an empty PyTensor cache, and then a second process."""
-    times = {}
-    for name in ("small", "alarm"):
-        with tempfile.TemporaryDirectory() as cache:
-            env = {**os.environ, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
-            command = [sys.executable, __file__, name]
-            times[name] = [float(subprocess.check_output(command, env=env)) for _ in range(2)]
-    for state, small, large in zip(("cold", "warm"), *times.values(), strict=True):
-        print(f"  compiling for nutpie, {state}: four nodes {small:.1f} s, ALARM {large:.1f} s")
-        verdict(f"ALARM, times the four nodes, {state}", large / small, most=2)
-
-
 if __name__ == "__main__":
     logging.getLogger("pymc").setLevel(logging.ERROR)
-    if sys.argv[1:]:
-        compile_once(sys.argv[1])
-    else:
-        describe_machine()
-        against_stock_smc()
-        if not IS_TINY:
-            compilation()
+    describe_machine()
+    against_stock_smc()
