@@ -25,6 +25,8 @@ def safely_interrupted[**P, R](verb: Callable[P, R]) -> Callable[P, R]:
     verb passes through here, so this is also where the notice of compiling is allowed.
     """
 
+    verb = compiling_notice.during(verb)
+
     @wraps(verb)
     def guarded(*arguments: P.args, **options: P.kwargs) -> R:
         is_main = threading.current_thread() is threading.main_thread()
@@ -34,8 +36,7 @@ def safely_interrupted[**P, R](verb: Callable[P, R]) -> Callable[P, R]:
         try:
             sys.unraisablehook = partial(_on_unraisable, report)
             signal.signal(signal.SIGINT, _on_interrupt)
-            with compiling_notice.allowed(show=bool(options.get("progressbar", True))):
-                return verb(*arguments, **options)
+            return verb(*arguments, **options)
         except KeyboardInterrupt:
             release_compiler_lock()  # Otherwise other threads would hang on it.
             raise

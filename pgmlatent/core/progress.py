@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 
 from rich.console import Console
 from rich.progress import (
@@ -27,15 +28,23 @@ class _CompilingNotice:
     """A line that is printed once, if a verb has been compiling for a while."""
 
     def __init__(self) -> None:
-        self._is_allowed, self._began = False, 0.0
+        self._is_in_verb, self._is_allowed, self._began = False, False, 0.0
 
-    @contextmanager
-    def allowed(self, *, show: bool) -> Iterator[None]:
-        self._is_allowed, self._began = show, 0.0
-        try:
-            yield
-        finally:
-            self._is_allowed = False
+    def during[**P, R](self, verb: Callable[P, R]) -> Callable[P, R]:
+        """Allow the notice in the main thread's outermost verb, unless `progressbar` is False."""
+
+        @wraps(verb)
+        def announced(*arguments: P.args, **options: P.kwargs) -> R:
+            if self._is_in_verb or threading.current_thread() is not threading.main_thread():
+                return verb(*arguments, **options)
+            try:
+                self._is_in_verb, self._began = True, 0.0
+                self._is_allowed = bool(options.get("progressbar", True))
+                return verb(*arguments, **options)
+            finally:
+                self._is_in_verb = self._is_allowed = False
+
+        return announced
 
     def on_compiling(self) -> None:
         self._began = self._began or time.perf_counter()
