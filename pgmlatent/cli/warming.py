@@ -64,9 +64,9 @@ def warm(
         started = time.perf_counter()
         with warnings.catch_warnings(action="ignore", category=pgl.ModelWarning):
             for model, columns in _MODELS[family]():
-                data = table[list(columns)]
-                _run_verbs(model, data, has_likelihood=family not in ("ordinal", "causes"))
-                if pymc and family not in ("ordinal", "causes"):
+                data, has_likelihood = table[list(columns)], family not in ("ordinal", "causes")
+                _run_verbs(model, data, has_likelihood=has_likelihood)
+                if pymc and has_likelihood:
                     from pgmlatent.backend.builder import compile_for_nutpie
 
                     compile_for_nutpie(model.to_pymc(data))
@@ -74,7 +74,8 @@ def warm(
 
 
 def _run_verbs(model: Any, data: pd.DataFrame, *, has_likelihood: bool) -> None:
-    trace = model.sample(data, draws=10, tune=10, chains=1, posterior_predictive=True, **_QUIET)
+    options = {"posterior_predictive": True} if has_likelihood else {}
+    trace = model.sample(data, draws=10, tune=10, chains=1, **options, **_QUIET)
     model.impute(data, draws=1, posterior=trace, random_seed=0)
     if hasattr(model, "fit"):
         model.fit(data, restarts=1, **_QUIET).model.impute(data)
