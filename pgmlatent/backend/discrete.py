@@ -8,7 +8,13 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pgmlatent.backend.running import using_pytensor
-from pgmlatent.backend.user_models import add_likelihood, in_order, initial_values, require_model
+from pgmlatent.backend.user_models import (
+    add_likelihood,
+    in_order,
+    initial_values,
+    require_model,
+    stacked,
+)
 from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.data.labelled import is_labelled
 from pgmlatent.families.discrete.layout import DiscreteLayout
@@ -42,4 +48,4 @@ def _tensor(layout: DiscreteLayout, node: str, table: Any) -> TensorVariable:
         table = layout.aligned(node, table)
     dims = layout.dims[layout.variable_names[node]]
     axes = [layout.coords[dim] for dim in dims]
-    return in_order(pt.as_tensor(table), dims, axes).astype("float64")
+    return in_order(stacked(table), dims, axes).astype("float64")

@@ -92,7 +92,14 @@ def _tensor(layout: ParameterLayout, name: str, value: Any) -> TensorVariable:
         value = [pt.as_tensor(by_label[label]) for label in axes[0]]
     elif not _has_tensor([value]) and (is_labelled(value) or isinstance(value, Mapping)):
         value = by_labels(name, value, axes, dims=dims)
-    return in_order(pt.as_tensor(value), dims, axes).astype("float64")
+    return in_order(stacked(value), dims, axes).astype("float64")
+
+
+def stacked(value: Any) -> TensorVariable:
+    """Return a tensor. PyTensor itself takes a list of tensors, but no list of such lists."""
+    if isinstance(value, list | tuple) and _has_tensor(value):
+        return pt.stack([stacked(part) for part in value])
+    return pt.as_tensor(value)
 
 
 def in_order(
