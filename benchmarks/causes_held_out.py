@@ -38,7 +38,8 @@ def latent_class_predictions(seen):
     return np.column_stack(columns), np.argmax(bounds) + 1
 
 
-def held_out(name):
+def with_cells_held_out(name):
+    """The table without a tenth of its cells, and the log losses of predictions of those."""
     path = Path(os.environ["PGMLATENT_REFERENCE_DATA"]) / "tables" / f"{name}.csv"
     data = pgl.read_table(path).drop(columns="label", errors="ignore")
     data = sized(data, data.iloc[:, :5])
@@ -50,6 +51,11 @@ def held_out(name):
         return -np.log(np.where(truth, predicted, 1 - predicted))
 
     print(f"{name}: {data.shape}, {is_held.sum()} cells held out")
+    return seen, losses
+
+
+def held_out(name):
+    seen, losses = with_cells_held_out(name)
     print(f"  independent signs: {losses((seen.sum() + 1) / (seen.count() + 2)).mean():.3f}")
     predictions, n_classes = latent_class_predictions(seen)
     print(f"  {n_classes} latent classes: {losses(predictions).mean():.3f}")

@@ -1,5 +1,9 @@
 """Checks that several test modules share."""
 
+import importlib.util
+import sys
+from pathlib import Path
+
 import numpy as np
 
 from pgmlatent.inference.density import CompiledDensity
@@ -22,6 +26,17 @@ def largest_z(samples, expected=0.0):
     samples = np.asarray(samples) - expected
     errors = samples.std(axis=0) / np.sqrt(len(samples))
     return (abs(samples.mean(axis=0)) / np.maximum(errors, 1e-12)).max()
+
+
+def with_a_bug(module, right, wrong, folder, monkeypatch):
+    """A copy of a module in which one piece of source is replaced."""
+    source, path = Path(module.__file__).read_text(), folder / "planted.py"
+    assert source.count(right) == 1
+    path.write_text(source.replace(right, wrong))
+    spec = importlib.util.spec_from_file_location("planted", path)
+    monkeypatch.setitem(sys.modules, "planted", planted := importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(planted)
+    return planted
 
 
 def density_of(bound):

@@ -1,4 +1,4 @@
-"""The commands `fit`, `compare`, `causes` and `query`."""
+"""The commands `fit`, `compare` and `query`."""
 
 from importlib.metadata import version
 from pathlib import Path
@@ -8,13 +8,13 @@ import typer
 from typer import Argument, Option
 
 from pgmlatent.cli import inputs, options, outputs
+from pgmlatent.cli.causes import causes
 from pgmlatent.cli.learning import learn
 from pgmlatent.cli.scheduler import running_on
 from pgmlatent.cli.warming import warm
 from pgmlatent.core.errors import SpecError
 from pgmlatent.evidence import comparing
 from pgmlatent.evidence.scoring import EvidenceOptions
-from pgmlatent.families.causes.model import HiddenCauses
 from pgmlatent.families.discrete.model import DiscreteNetwork
 from pgmlatent.families.gaussian.model import GaussianNetwork
 from pgmlatent.families.gaussian.report.result import GaussianFit
@@ -187,46 +187,7 @@ def compare(
     outputs.of_comparison(result, with_measures=measures).deliver(as_json, out)
 
 
-@app.command()
-@options.reading_a_table
-def causes(
-    table: options.InputTable,
-    *,
-    alpha: Annotated[float | None, Option(help="Fix a sign's prior mean number of causes.")] = None,
-    strength: Annotated[float | None, Option(help="Fix P(a cause produces its sign).")] = None,
-    leak: Annotated[float | None, Option(help="Fix P(a sign appears by itself).")] = None,
-    activity: Annotated[float | None, Option(help="Fix P(a cause is active in a case).")] = None,
-    draws: Annotated[int, Option(help="The draws that each chain keeps.")] = 1000,
-    tune: Annotated[int, Option(help="The draws that each chain first discards.")] = 1000,
-    chains: Annotated[int, Option(help="The number of chains.")] = 4,
-    thin: Annotated[int, Option(help="The sweeps from one draw to the next.")] = 1,
-    temperatures: Annotated[int, Option(help="The tempered copies of each chain.")] = 1,
-    method: Annotated[str, Option(help="gibbs, or rjmcmc for reversible jump.")] = "gibbs",
-    seed: options.Seed = None,
-    cores: options.Cores = None,
-    scheduler: options.Scheduler = None,
-    as_json: options.Json = False,
-    out: Annotated[Path | None, options.out_option(outputs.CAUSES_SUFFIXES)] = None,
-) -> None:
-    """Find the hidden causes of binary signs: 0/1, true/false or yes/no."""
-    outputs.check_destination(out, outputs.CAUSES_SUFFIXES, [table.path])
-    model = HiddenCauses(alpha, strength, leak, activity)
-    with running_on(scheduler):
-        trace = model.sample(
-            table.data,
-            weights=table.weights,
-            draws=draws,
-            tune=tune,
-            chains=chains,
-            method=method,
-            thin=thin,
-            temperatures=temperatures,
-            random_seed=seed,
-            cores=cores,
-        )
-    outputs.of_causes(model.summarize(trace, cores=cores), trace).deliver(as_json, out)
-
-
+app.command()(causes)
 app.command()(learn)
 
 

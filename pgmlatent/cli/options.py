@@ -212,6 +212,7 @@ def with_flags(message: str) -> str:
     message = re.sub(r"pgl\.SampleMoments\(matrix, n=(.*?)\)", r"--sample-size with \1", message)
     message = message.replace('Graph.from_lavaan(text, defaults="growth")', "--defaults growth")
     message = message.replace(" ordered=", " --ordered") if "thresholds" in message else message
+    message = message.replace(" pooled=False", " --unpooled")
     message = message.replace(' estimate="map"', " --estimate map")
     message = message.replace(" value_labels=False", " --no-value-labels")
     names = "|".join(inspect.signature(read_table).parameters)

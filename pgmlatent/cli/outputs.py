@@ -5,7 +5,6 @@ import json
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +14,11 @@ import typer
 from pgmlatent.core.errors import DataError, SpecError
 from pgmlatent.core.report import Report
 from pgmlatent.evidence.comparison import Comparison
-from pgmlatent.families.causes.summary import CausesSummary
 from pgmlatent.families.gaussian.report.result import GaussianFit
 from pgmlatent.families.gaussian.report.summary import described_lines
 from pgmlatent.io.networks import WRITERS, write_network
 from pgmlatent.io.tables import write_csv
-from pgmlatent.io.text import write_bytes, write_netcdf, write_text
+from pgmlatent.io.text import write_bytes, write_text
 from pgmlatent.model.results import Fit
 
 QUERY_SUFFIXES = (".json", ".csv")
@@ -32,17 +30,17 @@ _MOST_INDICES = 10
 
 
 def check_destination(
-    out: Path | None, suffixes: tuple[str, ...], inputs: Iterable[str | Path]
+    out: Path | None, suffixes: tuple[str, ...], inputs: Iterable[str | Path], flag: str = "--out"
 ) -> None:
-    """Check --out, so that a bad path is refused before the work is done."""
+    """Check the file of a flag, so that a bad path is refused before the work is done."""
     if out is None:
         return
     if out.suffix.lower() not in suffixes:
-        raise SpecError(f"--out must end in one of {', '.join(suffixes)}; got {out}.")
+        raise SpecError(f"{flag} must end in one of {', '.join(suffixes)}; got {out}.")
     if not out.parent.is_dir():
-        raise SpecError(f"--out is in {out.parent}, which is not a folder.")
+        raise SpecError(f"{flag} is in {out.parent}, which is not a folder.")
     if any(out.resolve() == Path(source).resolve() for source in inputs):
-        raise SpecError(f"--out would overwrite the input {out}. Choose another name.")
+        raise SpecError(f"{flag} would overwrite the input {out}. Choose another name.")
 
 
 @dataclass(frozen=True)
@@ -90,8 +88,8 @@ def of_fit(fit: Fit[Any], indices: pd.DataFrame | None = None) -> CommandOutput:
     record = {name: getattr(fit, name) for name in figures.split()}
     if isinstance(fit, GaussianFit):
         record |= {n: getattr(fit, n) for n in ("chi_square", "degrees_of_freedom", "p_value")}
-    record = {name: _or_none(value) for name, value in record.items()}
-    record["measures"] = {name: _or_none(value) for name, value in fit.measures.items()}
+    record = {name: or_none(value) for name, value in record.items()}
+    record["measures"] = {name: or_none(value) for name, value in fit.measures.items()}
     if isinstance(fit, GaussianFit):
         described = described_lines(fit._layout.thresholds).drop(columns="stem")
         table = table.join(described)
@@ -109,14 +107,14 @@ def of_fit(fit: Fit[Any], indices: pd.DataFrame | None = None) -> CommandOutput:
 def _gaussian_report(fit: GaussianFit, indices: pd.DataFrame | None) -> dict[str, Any]:
     report: dict[str, Any] = {
         "groups": fit.model.groups,
-        "r_squared": {node: _or_none(share) for node, share in fit.r_squared.items()},
+        "r_squared": {node: or_none(share) for node, share in fit.r_squared.items()},
         "residual_correlations": None,
     }
     if fit._residuals is not None:
         residuals = fit.residual_correlations
         report["residual_correlations"] = {
             "nodes": list(residuals.columns),
-            "matrices": [[list(map(_or_none, row)) for row in matrix] for matrix in fit._residuals],
+            "matrices": [[list(map(or_none, row)) for row in matrix] for matrix in fit._residuals],
         }
     return (
         report
@@ -125,7 +123,7 @@ def _gaussian_report(fit: GaussianFit, indices: pd.DataFrame | None) -> dict[str
     )
 
 
-def _or_none(value: Any) -> Any:
+def or_none(value: Any) -> Any:
     """JSON has no NaN and no infinity."""
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
@@ -147,37 +145,6 @@ def of_comparison(comparison: Comparison, *, with_measures: bool = False) -> Com
         record["measures"] = rows(table)
         return CommandOutput(comparison.summary(), record, table, comparison.plot)
     return CommandOutput(repr(comparison), record, table, comparison.plot)
-
-
-def of_causes(summary: CausesSummary, trace: Any) -> CommandOutput:
-    """Return the output of `causes`, whose netCDF form is the whole trace."""
-    causes = {
-        cause: {
-            "support": support,
-            "signs": summary.support[cause][list(summary.graph.children(cause))].to_dict(),
-        }
-        for cause, support in summary.cause_support.items()
-    }
-    record = {
-        "n_rows": trace["observed_data"].sizes["row"],
-        "n_causes": summary.n_causes.to_dict(),
-        "n_shared_causes": summary.n_shared_causes.to_dict(),
-        "parameters": summary.parameters.to_dict("index"),
-        "graph": str(summary.graph),
-        "causes": causes,
-        "signs": list(summary.shared.index),
-        "shared": summary.shared.to_numpy().tolist(),
-        "notes": summary.notes,
-    }
-    links = [
-        (cause, sign, entry["support"], link_support)
-        for cause, entry in causes.items()
-        for sign, link_support in entry["signs"].items()
-    ]
-    table = pd.DataFrame(links, columns=["cause", "sign", "cause_support", "link_support"])
-    return CommandOutput(
-        repr(summary), record, table, summary.plot, {".nc": partial(write_netcdf, trace)}
-    )
 
 
 def of_probabilities(answer: Any, given: Mapping[str, str], do: Mapping[str, str]) -> CommandOutput:

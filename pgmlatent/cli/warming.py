@@ -43,7 +43,7 @@ _MODELS: dict[str, Callable[[], list[tuple[Any, str]]]] = {
     "factor-analysis": lambda: [(pgl.FactorAnalysis(1), "xyz")],
     "markov-network": lambda: [(pgl.MarkovNetwork("a -- b -- c"), "abc")],
     "conditional-field": lambda: [(pgl.ConditionalRandomField("a"), "au")],
-    "causes": lambda: [(pgl.HiddenCauses(), "abc")],
+    "causes": lambda: [(pgl.HiddenCauses(pooled=pooled), "abc") for pooled in (True, False)],
 }
 """For each family, its models and the columns that each takes."""
 

@@ -1,13 +1,18 @@
 """How kernels are compiled, and how one is handed to a kernel of another file."""
 
+import hashlib
+import inspect
+import sys
 import threading
 import time
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
 from numba import types
+from numba.extending import is_jitted
 
 from pgmlatent.core import numba_internals
 from pgmlatent.core.errors import warn
@@ -70,6 +75,7 @@ _NO_PYTHON: dict[str, Any] = numba_internals.known_options(no_cpython_wrapper=Tr
 _NO_COUNTS: dict[str, Any] = numba_internals.known_options(_nrt=False)
 _CALLEE: dict[str, Any] = _NO_POINTER | _NO_PYTHON | numba_internals.CALLEE
 _compiling = threading.Lock()
+_modules_with_kernels: set[str] = set()
 
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
@@ -81,7 +87,7 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
 
 
 def inner_kernel[F: Callable[..., Any]](function: F) -> F:
-    """Compile a kernel that only other kernels of the same file call."""
+    """Compile a kernel that only other kernels call."""
     return _compiled(function, _CALLEE)
 
 
@@ -135,11 +141,28 @@ def _specialised(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Ca
 
 def _compiled(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     try:
-        return numba_internals.forget_stale_cache(numba.njit(**options)(function))
+        compiled = numba_internals.forget_stale_cache(numba.njit(**options)(function))
+        return numba_internals.depend_on(compiled, _digest_of_callees(function.__module__))
     except RuntimeError:  # numba raises this if it can write to none of its cache folders.
         _warn_of_no_cache()
         uncached: dict[str, Any] = options | {"cache": False}
         return numba.njit(**uncached)(function)
+
+
+@cache
+def _digest_of_callees(module: str) -> str:
+    """Hash the other files whose kernels a module imports, which numba's cache does not watch."""
+    _modules_with_kernels.add(module)
+    digest = ""
+    imported = {
+        value.__name__ if inspect.ismodule(value) else value.py_func.__module__
+        for value in vars(sys.modules[module]).values()
+        if inspect.ismodule(value) or is_jitted(value)
+    }
+    for name in sorted(imported & _modules_with_kernels - {module}):
+        source = Path(inspect.getfile(sys.modules[name])).read_bytes()
+        digest = hashlib.sha256(source + (digest + _digest_of_callees(name)).encode()).hexdigest()
+    return digest
 
 
 @cache

@@ -1,8 +1,4 @@
-"""The logarithm and the exponential as series, so that loops of them vectorise, unlike libm's.
-
-Kernels of other files call these by name, and numba's cache does not notice an edit here. So after
-one, delete the package's `__pycache__` folders.
-"""
+"""The logarithm and the exponential as series, so that loops of them vectorise, unlike libm's."""
 
 import math
 

@@ -174,6 +174,14 @@ def forget_stale_cache(compiled: Any) -> Any:
     return compiled
 
 
+def depend_on(compiled: Any, digest: str) -> Any:
+    """Have a kernel compile anew when this digest of other sources changes, as with its own."""
+    index = getattr(getattr(compiled, "_cache", None), "_cache_file", None)
+    if digest and hasattr(index, "_source_stamp"):
+        index._source_stamp = (index._source_stamp, digest)  # type: ignore[union-attr]
+    return compiled
+
+
 def address_of(compiled: Any, function_type: Any) -> Any | None:
     """Return an object that passes a kernel by its address, or None if that cannot be done."""
     wrapper = _find("core.types", "CompileResultWAP")

@@ -25,12 +25,22 @@ WORKER_DIED = "Each worker that ran it died, perhaps for lack of memory."
 _abandoned: set[str] = set()
 _interpreter = threading.Lock()
 _enclosing_map: ContextVar[str | None] = ContextVar("enclosing_map", default=None)
+_counted_task: ContextVar[tuple[str, int]] = ContextVar("counted_task", default=("", 0))
+_step_counters: dict[str, Callable[[int, int], None]] = {}
+"""For each map that counts steps, a function of a task's position and its new steps."""
 
 
 def checkpoint() -> None:
     """End this task if its map was interrupted, since Ctrl-C reaches only the main thread."""
     if _enclosing_map.get() in _abandoned:
         raise CancelledError
+
+
+def count_steps(steps: int) -> None:
+    """Add to the progress of the map that runs this task, if that map counts steps."""
+    name, position = _counted_task.get()
+    if counter := _step_counters.get(name):
+        counter(position, steps)
 
 
 def each[T](items: Iterable[T]) -> Iterator[T]:
@@ -67,6 +77,7 @@ class Workers:
         title: str,
         seconds: float,
         compiled: bool = True,
+        steps: int = 1,
         on_result: Callable[[T, R], None] | None = None,
         if_lost: R | None = None,
     ) -> list[R]:
@@ -75,6 +86,9 @@ class Workers:
         Tasks that spend their time in `compiled` kernels share threads, and others get
         processes, unless `joblib.parallel_config` names a backend. A cluster's worker is sent
         `task` once, so the data belong there and not in the items.
+
+        A task of several `steps` reports them to `count_steps`, and the bar counts those. From
+        another process they all count at its end.
 
         `on_result` is called here as each task finishes. One that kills its workers gives
         `if_lost`, or an error without it.
@@ -85,18 +99,29 @@ class Workers:
                 raise LimitError(f"{title}: a task could not be finished. {WORKER_DIED}")
             return if_lost
 
-        name, results = uuid.uuid4().hex, {}
-        outcomes = self._outcomes(name, task, dict(enumerate(items)), lost, seconds, compiled)
-        with closing(outcomes), progress(title, len(items), show=self.progressbar) as advance:
+        def count(position: int, done: int) -> None:
+            steps_left[position] -= done
+            advance(done)
+
+        name, results, steps_left = uuid.uuid4().hex, {}, [steps] * len(items)
+        numbered = {position: (position, item) for position, item in enumerate(items)}
+        counted = partial(_counting, name, task)
+        outcomes = self._outcomes(name, counted, numbered, lost, seconds, compiled)
+        bar = progress(title, len(items) * steps, show=self.progressbar)
+        with closing(outcomes), bar as advance:
             try:
+                if steps > 1:
+                    _step_counters[name] = count
                 for position, result in outcomes:
                     results[position] = result
                     if on_result:
                         on_result(items[position], result)
-                    advance()
+                    advance(steps_left[position])
             except BaseException:
                 _abandon(name)
                 raise
+            finally:
+                _step_counters.pop(name, None)
         return [results[position] for position in range(len(items))]
 
     def _outcomes[T, R](
@@ -156,6 +181,14 @@ class Workers:
 
 def _abandon(name: str) -> None:
     _abandoned.add(name)
+
+
+def _counting[T, R](name: str, task: Callable[[T], R], numbered: tuple[int, T]) -> R:
+    token = _counted_task.set((name, numbered[0]))
+    try:
+        return task(numbered[1])
+    finally:
+        _counted_task.reset(token)
 
 
 def _numbered[T, R](task: Callable[[T], R], position: int, item: T) -> tuple[int, R]:

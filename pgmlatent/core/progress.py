@@ -65,10 +65,10 @@ def is_watched() -> bool:
 
 
 @contextmanager
-def progress(title: str, total: int, *, show: bool) -> Iterator[Callable[[], None]]:
-    """Show a bar on standard error, and yield a function to call after each of `total` tasks."""
+def progress(title: str, total: int, *, show: bool) -> Iterator[Callable[..., None]]:
+    """Show a bar on standard error, and yield a function that advances it towards `total`."""
     if not (show and is_watched()):
-        yield lambda: None
+        yield lambda steps=1: None
         return
     bar = Progress(
         SpinnerColumn(),
@@ -85,7 +85,7 @@ def progress(title: str, total: int, *, show: bool) -> Iterator[Callable[[], Non
     delay.start()
     _bars.append(bar)
     try:
-        yield lambda: bar.advance(task)
+        yield lambda steps=1: bar.advance(task, steps)
     finally:
         _bars.remove(bar)
         delay.cancel()

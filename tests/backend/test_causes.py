@@ -1,5 +1,6 @@
 """Hidden causes inside PyMC."""
 
+import dataclasses
 import json
 import math
 
@@ -11,6 +12,7 @@ from scipy import stats
 
 import pgmlatent as pgl
 from tests.causes import oracles
+from tests.causes import unpooled_oracles as plain
 from tests.checks import assert_gradient, largest_z
 
 pytestmark = pytest.mark.slow
@@ -151,3 +153,85 @@ def test_models_that_the_step_would_get_wrong_are_refused():
         causes.to_pymc(DATA, leak=leak)
     with pm.Model(), pytest.raises(pgl.SpecError, match="has no shape"):
         causes.to_pymc(DATA, leak=pm.Beta("each", 1, 9, shape=3))
+
+
+PRIOR = pgl.CausesPrior(strength=(2, 1.5), leak=(2, 6), activity=(2, 4), least_strength=0.2)
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_the_unpooled_density_and_its_gradient():
+    prior = dataclasses.replace(PRIOR, strength=(2, 9), strength_shape=(0.5, 2.5))
+    model = pgl.HiddenCauses(0.7, pooled=False, prior=prior).to_pymc(DATA, max_causes=3)
+    strengths, activations = np.array([[0.5, 0.9, 0], [0.3, 0.6, 0.7]]), np.eye(2, 4, dtype="int8")
+    rates = plain.Rates(strengths, np.array([0.3, 0.1]), np.array([0.1, 0.2, 0.05]))
+    pad = [(0, 0), (0, 1)]
+    point = {
+        "strength_shape_interval__": np.array(0.0),
+        "leak_logodds__": np.log(rates.leaks / (1 - rates.leaks)),
+        "links": np.pad(strengths.T > 0, pad).astype("int8"),
+        "strength": np.pad(strengths.T, pad),
+        "activity": np.append(rates.activities, 0),
+        "activations": np.pad(activations.T, pad),
+    }
+    expected = math.log(math.exp(-0.7 * 5 / 6) * (0.7 / 6) * (0.7 / 3) / 2) - math.log(2.5 - 0.5)
+    expected += stats.beta.logpdf(rates.leaks, 2, 6).sum()
+    expected += stats.beta.logpdf(strengths[strengths > 0], 2, 1.5, 0.2, 0.8).sum()
+    expected += stats.beta.logpdf(rates.activities, 2, 4).sum()
+    expected += stats.bernoulli.logpmf(activations.T, rates.activities).sum()
+    expected += plain.log_likelihood(rates, activations, SIGNS)
+    logp = model.compile_logp(jacobian=False)
+    assert logp(point) == pytest.approx(expected)
+    assert logp({**point, "strength": point["strength"] + 0.01}) == -np.inf
+    assert_gradient(
+        lambda free: logp(
+            {**point, "leak_logodds__": free[:3], "strength_shape_interval__": free[3]}
+        ),
+        np.append(point["leak_logodds__"], 0),
+        model.compile_dlogp([model["leak"], model["strength_shape"]], jacobian=False)(point),
+    )
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_unpooled_prior_draws_follow_the_buffet():
+    model = pgl.HiddenCauses(1.5, pooled=False, prior=PRIOR).to_pymc(DATA, max_causes=12)
+    names = ("n_causes", "strength", "activity", "signs")
+    count, strength, activity, signs = pm.draw([model[n] for n in names], 2000, random_seed=0)
+    mean_strength = 0.2 + 0.8 * 2 / 3.5
+    absent = 0.75 * math.exp(-1.5 * 2 / 3 * mean_strength / 3)
+    found = np.c_[count, strength.sum(axis=2), activity.sum(axis=1), signs == 0]
+    assert largest_z(found, [1.25, *[mean_strength] * 3, 1.25 / 3, *[absent] * 11]) < 4
+
+
+def test_pm_sample_finds_the_exact_unpooled_posterior():
+    causes = pgl.HiddenCauses(1.5, pooled=False, prior=PRIOR)
+    trace = pm.sample(
+        2000, tune=300, chains=2, cores=1, model=causes.to_pymc(DATA, max_causes=15), **QUIET
+    )
+    posterior, links = trace.posterior, trace.posterior.links.values
+    found = [
+        posterior.n_causes.values[..., None] == np.arange(4),
+        (links @ links.mT).reshape(2, 2000, -1),
+        posterior.activity.values.sum(axis=-1, keepdims=True),
+        posterior.leak.values,
+    ]
+    batches = oracles.batches(np.concatenate(found, axis=-1))
+    assert largest_z(batches, plain.exact_posterior(SIGNS, 1.5, PRIOR, 3)) < 4
+    assert causes.summarize(trace).leaks["mean"].tolist() == pytest.approx(
+        batches.mean(axis=0)[-3:]
+    )
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_the_unpooled_model_takes_the_users_leaks_but_not_strengths():
+    causes = pgl.HiddenCauses(1, 0.8, pooled=False)
+    with pm.Model():
+        causes.to_pymc(DATA, leak=pytensor.tensor.as_tensor([0.1, 0.2, 0.3]), activity=0.4)
+        posterior = pm.sample(20, tune=0, chains=1, **QUIET).posterior
+    assert posterior.links.any()
+    assert (posterior.strength == 0.8 * posterior.links).all()
+    assert (posterior.activity == 0.4 * posterior.links.any("sign")).all()
+    assert causes.summarize(posterior).leaks["mean"].tolist() == [0.1, 0.2, 0.3]
+    with pm.Model(), pytest.raises(pgl.SpecError, match="strength is a number or has the prior"):
+        causes.to_pymc(DATA, strength=pm.Beta("each", 1, 1))
+    with pm.Model(), pytest.raises(pgl.SpecError, match='needs dims="sign"'):
+        causes.to_pymc(DATA, leak=pm.Beta("leak", 1, 1))

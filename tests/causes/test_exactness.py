@@ -1,9 +1,6 @@
 """The samplers against exact posteriors, and against the joint distribution."""
 
-import importlib.util
 import json
-import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,13 +8,15 @@ import pytest
 from scipy import stats
 
 import pgmlatent as pgl
-from pgmlatent.families.causes import blocks, links, sampling
-from pgmlatent.families.causes.chain import GIBBS, REVERSIBLE_JUMP, CausesChain
-from pgmlatent.families.causes.copies import move_copies
-from pgmlatent.families.causes.hyperparameters import tabulate_ratios
-from pgmlatent.families.causes.state import BLANK, SweepSettings, new_state
+from pgmlatent.families.causes import sampling
+from pgmlatent.families.causes.pooled import blocks, links
+from pgmlatent.families.causes.pooled.chain import GIBBS, REVERSIBLE_JUMP, CausesChain
+from pgmlatent.families.causes.pooled.copies import move_copies
+from pgmlatent.families.causes.pooled.hyperparameters import tabulate_ratios
+from pgmlatent.families.causes.pooled.state import SweepSettings, new_state
+from pgmlatent.families.causes.signs import BLANK
 from tests.causes import oracles
-from tests.checks import largest_z
+from tests.checks import largest_z, with_a_bug
 
 pytestmark = pytest.mark.slow
 
@@ -42,13 +41,8 @@ def errors(problem, **options):
     return variation.abs().sum() / 2, abs(summary.shared.to_numpy() - problem["E_ZZt"]).max(), z
 
 
-def with_a_bug(module, right, wrong, folder, monkeypatch):
-    source, path = Path(module.__file__).read_text(), folder / "planted.py"
-    assert source.count(right) == 1
-    path.write_text(source.replace(right, wrong))
-    spec = importlib.util.spec_from_file_location("planted", path)
-    monkeypatch.setitem(sys.modules, "planted", planted := importlib.util.module_from_spec(spec))
-    spec.loader.exec_module(planted)
+def gibbs_with_a_bug(module, *arguments):
+    planted = with_a_bug(module, *arguments)
     in_module = [update.__module__ == module.__name__ for update in GIBBS]
     return tuple(
         getattr(planted, u.__name__) if is_planted else u
@@ -67,7 +61,7 @@ def test_the_posterior_is_the_exact_one(exact, name, options):
 
 def test_the_exact_posterior_reveals_a_planted_bug(exact, tmp_path, monkeypatch):
     right = "rng.random() * summed[left + 1, code] > (1 - activity) * summed[left, code]"
-    updates = with_a_bug(links, right, "rng.random() < activity", tmp_path, monkeypatch)
+    updates = gibbs_with_a_bug(links, right, "rng.random() < activity", tmp_path, monkeypatch)
     monkeypatch.setattr(sampling, "GIBBS", updates)
     variation, shared, z = errors(exact["two_signs"])
     assert variation > MOST_VARIATION
@@ -155,7 +149,9 @@ def test_the_move_on_copies_alone_keeps_the_joint_distribution():
 
 
 def test_the_joint_distribution_reveals_a_planted_bug(tmp_path, monkeypatch):
-    updates = with_a_bug(blocks, "old, _REPLAYED, rng", "old, _GIVEN, rng", tmp_path, monkeypatch)
+    updates = gibbs_with_a_bug(
+        blocks, "old, _REPLAYED, rng", "old, _GIVEN, rng", tmp_path, monkeypatch
+    )
     assert (
         joint_z(only_moves(updates), SweepSettings.with_fixed_hyperparameters(4), (5, 8), 1000) > 4
     )

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import pgmlatent as pgl
-from pgmlatent.families.causes import chain, state
+from pgmlatent.families.causes.pooled import chain, state
 from tests.causes import oracles
 
 CAUSES = pgl.HiddenCauses()
@@ -128,6 +128,7 @@ def test_chains_that_differ_only_in_their_links_are_doubted(trace):
     changed.posterior.links[0] = changed.posterior.links.values[0, :, ::-1]
     (note,) = CAUSES.summarize(changed).notes
     assert "They differ on the causes of 's" in note
+    assert "pooled=False" in note
     assert not CAUSES.summarize(trace).notes
 
 
@@ -137,6 +138,7 @@ def test_chains_that_differ_only_in_their_links_are_doubted(trace):
         lambda column: column.astype("Int8"),
         lambda column: column.astype("boolean"),
         lambda column: column.map({0: "no", 1: "yes"}),
+        lambda column: column.map({0: "n", 1: "Y"}),
         lambda column: column.map({0: "NO ", 1: "Yes"}).astype("category"),
         lambda column: column.map({0: "FALSE", 1: True}),
         lambda column: column.map({0: "0.0", 1: "1"}).fillna(""),
@@ -149,7 +151,7 @@ def test_every_spelling_gives_the_same_draws(data, spelt):
     pd.testing.assert_frame_equal(respelt, before)
 
 
-@pytest.mark.parametrize("value", [2, -1, 0.5, "maybe", "y"])
+@pytest.mark.parametrize("value", [2, -1, 0.5, "maybe", "t"])
 def test_any_other_value_is_refused_by_name(data, value):
     data["s3"] = data["s3"].astype(object).where(data.index != 17, value)
     with pytest.raises(pgl.DataError, match=f"Column 's3' has '{value}' in row 17, but a sign is"):

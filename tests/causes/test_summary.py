@@ -56,6 +56,7 @@ def test_support_counts_draws_whatever_their_labels():
 def test_copies_of_a_cause_are_pointed_out():
     (note,) = CAUSES.summarize(posterior_of([[[1, 1, 0], [0, 1, 1], [1, 1, 0]]] * 10)).notes
     assert "the graph has 3, of which 2 differ" in note
+    assert "pooled=False" in note
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 import json
+import warnings
 
+import numpy as np
 import pytest
 import xarray as xr
 
@@ -38,6 +40,29 @@ def test_causes_writes_files(run, signs, tmp_path):
     assert (tmp_path / "causes.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_unpooled_causes_take_a_prior_and_write_each_cases_causes(run, signs, tmp_path):
+    spelt = signs.replace({0: "n", 1: "y"}).assign(case=[f"=p{i}" for i in signs.index])
+    spelt.to_csv(tmp_path / "y.csv", index=False)
+    status, out, _ = run(
+        "causes y.csv --exclude case --unpooled --prior leak=1,20 --prior least_strength=0.5 "
+        "--draws 100 --tune 100 --seed 0 --json --cases cases.csv --out links.csv"
+    )
+    model = pgl.HiddenCauses(pooled=False, prior=pgl.CausesPrior(leak=(1, 20), least_strength=0.5))
+    with warnings.catch_warnings(action="ignore", category=pgl.ModelWarning):
+        trace = model.sample(signs, draws=100, tune=100, random_seed=0)
+    summary, record = model.summarize(trace, signs, random_seed=0), json.loads(out)
+    assert (status, record["r_hat"]) == (0, summary.r_hat)
+    assert [list(cause["signs"]) for cause in record["causes"].values()] == list(LINKS.values())
+    assert record["causes"]["cause_2"]["activity"]["mean"] == summary.causes.activity.iloc[1]
+    assert pgl.read_table("links.csv").strength.tolist() == pytest.approx(
+        summary.links.strength.tolist()
+    )
+    cases = pgl.read_table("cases.csv")
+    assert list(cases) == ["case_", "case", "cause_1", "cause_2"]
+    assert (cases.case_.iloc[-1], cases.case.iloc[-1]) == (800, "=p799")
+    np.testing.assert_allclose(cases.iloc[:, 2:], summary.activations)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -45,6 +70,11 @@ def test_causes_writes_files(run, signs, tmp_path):
         ("causes slides.csv --weights count", "Column 'A' has '2'"),
         ("causes signs.csv --exclude ward --leak 2", "leak must lie strictly between 0 and 1"),
         ("causes signs.csv --exclude ward --out signs.bif", "--out must end in"),
+        ("causes signs.csv --exclude ward --cases signs.csv", "--cases would overwrite"),
+        ("causes signs.csv --exclude ward --cases a.csv --out a.csv", "the same file"),
+        ("causes signs.csv --exclude ward --prior leak=1", "as in leak=1,9"),
+        ("causes signs.csv --exclude ward --prior lake=1,9", "sets one of alpha"),
+        ("causes signs.csv --exclude ward --prior least_activity=0.1", "or set --unpooled"),
     ],
 )
 def test_causes_refuses_in_one_line(run, signs, line, message):

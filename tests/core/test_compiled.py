@@ -83,6 +83,34 @@ def test_a_cache_that_names_a_class_of_an_earlier_release_is_replaced(tmp_path):
         assert any(tmp_path.rglob("*.nbi"))
 
 
+CALLEE = """
+from pgmlatent.core.compiled import inner_kernel
+
+@inner_kernel
+def number():
+    return {number}
+"""
+CALLER = """
+import callee
+from pgmlatent.core.compiled import kernel
+
+@kernel
+def doubled():
+    return 2 * callee.number()
+
+print(doubled(), len(doubled.stats.cache_hits))
+"""
+
+
+@pytest.mark.slow
+def test_a_kernel_is_compiled_again_when_one_that_it_imports_changes(tmp_path):
+    (tmp_path / "caller.py").write_text(CALLER)
+    for number, expected in ((1, "2 0"), (1, "2 1"), (10, "20 0")):
+        (tmp_path / "callee.py").write_text(CALLEE.format(number=number))
+        printed = subprocess.check_output([sys.executable, "-c", "import caller"], cwd=tmp_path)
+        assert printed.decode().strip() == expected
+
+
 def test_without_a_writable_cache_kernels_still_run():
     program = (
         "import numpy as np; from pgmlatent.priors.dirichlet_rows import log_beta;"

@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from pgmlatent.core.arrays import Bits
 from pgmlatent.core.errors import listed
-from pgmlatent.families.causes.signs import SignCases
-from pgmlatent.families.causes.state import BLANK, Bits
-from pgmlatent.families.causes.traces import CauseDraws
+from pgmlatent.families.causes.draws import CauseDraws
+from pgmlatent.families.causes.signs import BLANK, SignCases
 from pgmlatent.inference.mixing import unmixed
 
 _MOST_PAIRS = 20
 _LEAST_GAP = 0.25
+_LEAST_DRAWS = 4
 
 
 def data_warnings(cases: SignCases) -> list[str]:
@@ -29,8 +30,20 @@ def graph_notes(links: Bits) -> tuple[str, ...]:
         return ()
     return (
         f"Some causes have the same signs: the graph has {len(links)}, of which {distinct} differ. "
-        "All causes share one activity, so a common one shows as several copies.",
+        "All causes share one activity, so a common one shows as several copies. "
+        "With pooled=False each has its own.",
     )
+
+
+def count_r_hat(draws: CauseDraws) -> float:
+    """Return the R-hat of the number of causes, as `az.rhat` has it. It is NaN if that is fixed."""
+    from arviz_stats.base import array_stats
+
+    counts = draws.label_free["n_causes"].astype(float)
+    if len(counts) < 2 or counts.shape[1] < _LEAST_DRAWS or not np.ptp(counts):
+        return np.nan
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return float(array_stats.rhat(counts, chain_axis=0, draw_axis=1))
 
 
 def mixing_warnings(draws: CauseDraws) -> tuple[str, ...]:
@@ -40,7 +53,14 @@ def mixing_warnings(draws: CauseDraws) -> tuple[str, ...]:
     pairs = zip(*np.unravel_index(widest, gaps.shape), strict=True)
     shared = [(draws.links[..., a] & draws.links[..., b]).sum(axis=-1) for a, b in pairs]
     means = draws.label_free["n_causes"].mean(axis=1)
-    remedy = "Raise thin, or set temperatures."
+    remedy = "Raise thin, and interpret only the causes that the summary finds in every chain."
+    quantities = [*draws.label_free.values(), *shared]
+    if draws.is_pooled:
+        remedy = (
+            "Raise thin, or set temperatures. Real tables usually mix better with pooled=False."
+        )
+    else:
+        quantities += list(np.moveaxis(draws.rates["leak"], -1, 0))
     if np.ptp(means) > _LEAST_GAP:
         remedy = (
             f"Their mean numbers of causes run from {min(means):.1f} to {max(means):.1f}. {remedy}"
@@ -48,4 +68,4 @@ def mixing_warnings(draws: CauseDraws) -> tuple[str, ...]:
     elif shared:
         signs = dict.fromkeys(draws.signs[i] for i in np.unravel_index(widest[0], gaps.shape))
         remedy = f"They differ on the causes of {listed(signs)}. {remedy}"
-    return unmixed(np.stack([*draws.label_free.values(), *shared], axis=-1, dtype=float), remedy)
+    return unmixed(np.stack(quantities, axis=-1, dtype=float), remedy)

@@ -1,10 +1,14 @@
-"""A representative draw of the links, and its support among the other draws."""
+"""Causes that represent a posterior, and their partners in its draws."""
+
+from typing import Any
 
 import numpy as np
 
-from pgmlatent.core.arrays import Floats, Integers
-from pgmlatent.families.causes.state import Bits
-from pgmlatent.families.causes.traces import in_parts
+from pgmlatent.core.arrays import Bits, Floats, Integers
+from pgmlatent.families.causes.draws import in_parts
+
+_REFINEMENTS = 3
+_MOST_DRAWS_A_CHAIN = 200
 
 
 def central_draw(links: Bits, shared: Floats) -> Bits:
@@ -36,12 +40,42 @@ def matches(ours: Bits, theirs: Bits) -> tuple[Integers, Integers]:
     return rows[is_alike], columns[is_alike]
 
 
-def support(causes: Bits, links: Bits) -> tuple[Floats, Floats]:
-    """Return the share of draws with each cause (causes,) and each link (causes, signs)."""
-    found = np.zeros(len(causes))
-    linked = np.zeros(causes.shape)
-    for draw in links:
+def partners(causes: Bits, links: Bits) -> Integers:
+    """Return each cause's position in each draw, or -1 if it lacks it, as (draws, causes)."""
+    found = np.full((len(links), len(causes)), -1)
+    for row, draw in zip(found, links, strict=True):
         ours, theirs = matches(causes, draw)
-        found[ours] += 1
-        linked[ours] += draw[theirs]
-    return found / len(links), linked / len(links)
+        row[ours] = theirs
+    return found
+
+
+def of_partners(values: Any, positions: Integers) -> Floats:
+    """Reorder (draws, causes, ...) by the result of `partners`, with NaN for a missing cause."""
+    gathered = values[np.arange(len(values))[:, None], positions].astype(float)
+    gathered[positions < 0] = np.nan
+    return gathered
+
+
+def frequent_causes(links: Bits, shared_by_chain: Floats) -> Bits:
+    """Return causes that half the draws of some chain have. `links` starts with (chains, draws).
+
+    No single draw will do, since each has causes and links that few others have.
+    """
+    links = links[:, :: -(-links.shape[1] // _MOST_DRAWS_A_CHAIN)]
+    causes = links[0, 0, :0]
+    for chain, shared in zip(links, shared_by_chain, strict=True):
+        candidates = _by_majority(central_draw(chain, shared), chain)
+        candidates = candidates[(partners(candidates, chain) >= 0).mean(axis=0) >= 0.5]
+        causes = np.vstack([causes, np.delete(candidates, matches(causes, candidates)[1], axis=0)])
+    causes = _by_majority(causes, links.reshape(-1, *links.shape[2:]))
+    return largest_first(causes)
+
+
+def _by_majority(causes: Bits, links: Bits) -> Bits:
+    """Repeatedly give each cause the links that most of its partners have, and two at least."""
+    for _ in range(_REFINEMENTS if len(causes) else 0):
+        positions = partners(causes, links)
+        votes = np.nansum(of_partners(links, positions), axis=0)
+        is_common = (2 * votes > (positions >= 0).sum(axis=0)[:, None]).astype(np.uint8)
+        causes = np.where(is_common.sum(axis=1, keepdims=True) > 1, is_common, causes)
+    return causes

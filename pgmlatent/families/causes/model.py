@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from pgmlatent.core.errors import SpecError, held_warnings
@@ -10,12 +11,13 @@ from pgmlatent.core.interrupts import SafelyInterrupted
 from pgmlatent.core.options import RandomSeed, generator, seed_sequence, whole_number
 from pgmlatent.core.parallel import Workers
 from pgmlatent.data.columns import as_frame
+from pgmlatent.families.causes.draws import HYPERPARAMETERS
+from pgmlatent.families.causes.likelihood import row_likelihoods
 from pgmlatent.families.causes.prediction import CausesPredictor
 from pgmlatent.families.causes.prior import CausesHyperparameters, CausesPrior
 from pgmlatent.families.causes.sampling import CausesSamplingOptions, sample
-from pgmlatent.families.causes.signs import encode, sign_names
+from pgmlatent.families.causes.signs import encode, read_kinds, sign_names
 from pgmlatent.families.causes.simulation import simulate, simulate_from_posterior
-from pgmlatent.families.causes.state import HYPERPARAMETERS
 from pgmlatent.families.causes.summary import CausesSummary, summarize
 from pgmlatent.families.causes.traces import read_draws
 from pgmlatent.inference.traces import read_notes
@@ -24,12 +26,17 @@ if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
 
+_MOST_DRAWS = 1000
+
 
 class HiddenCauses(SafelyInterrupted):
     """Binary signs, produced by an unknown number of hidden binary causes.
 
     This is a noisy-OR network whose links have the Indian buffet prior. A number fixes a
     hyperparameter, and those left as None are learned under `prior`.
+
+    In the pooled model, all causes and signs share one strength, one leak and one activity. Real
+    tables are usually better served by `pooled=False`.
 
     Parameters
     ----------
@@ -41,6 +48,9 @@ class HiddenCauses(SafelyInterrupted):
         The probability that a sign appears by itself.
     activity : float, optional
         The probability that a cause is active in a case.
+    pooled : bool, default True
+        If False, each link has its own strength, each sign its own leak and each cause its own
+        activity, and every cause has two signs or more. A number still fixes all of one kind.
     prior : CausesPrior, optional
         The priors of the hyperparameters that are learned. The default is `CausesPrior()`.
     columns : str or iterable of str, optional
@@ -67,13 +77,19 @@ class HiddenCauses(SafelyInterrupted):
         leak: float | None = None,
         activity: float | None = None,
         *,
+        pooled: bool = True,
         prior: CausesPrior | None = None,
         columns: str | Iterable[str] | None = None,
     ) -> None:
         self._hyperparameters = CausesHyperparameters.checked(
-            prior, alpha=alpha, strength=strength, leak=leak, activity=activity
+            prior, pooled, alpha=alpha, strength=strength, leak=leak, activity=activity
         )
         self._columns = None if columns is None else sign_names(columns)
+
+    @property
+    def pooled(self) -> bool:
+        """Whether all the causes and signs share their rates."""
+        return self._hyperparameters.is_pooled
 
     @property
     def prior(self) -> CausesPrior:
@@ -104,6 +120,7 @@ class HiddenCauses(SafelyInterrupted):
         temperatures: int = 1,
         initial_causes: int | Sequence[int] | None = None,
         activations: bool = False,
+        log_likelihood: bool | None = None,
         random_seed: RandomSeed = None,
         cores: int | None = None,
         progressbar: bool = True,
@@ -126,19 +143,23 @@ class HiddenCauses(SafelyInterrupted):
             The number of chains.
         method : {"gibbs", "rjmcmc"}, default "gibbs"
             "gibbs" is exact for the Indian buffet prior. "rjmcmc" is reversible jump in a finite
-            model, whose posterior differs.
+            model, whose posterior differs. It is for the pooled model.
         thin : int, default 1
             One sweep in `thin` is kept.
         moves : int, optional
             The number of splits, merges and rewrites that a sweep of "gibbs" tries. The default is
-            4.
+            4. In the unpooled model it is the number of refits in a round, by default 1.
         temperatures : int, default 1
-            The number of temperatures of each chain. More than one gives parallel tempering.
+            The number of temperatures of each chain. More than one gives parallel tempering, which
+            is for the pooled model.
         initial_causes : int or sequence of int, optional
             The numbers of causes to start from, which the chains take in turn. By default they
             start alternately with none and with too many.
         activations : bool, default False
             Whether to keep the active causes of every case in every draw.
+        log_likelihood : bool, optional
+            Whether to keep each row's log-likelihood, with its activations summed out, for `az.loo`
+            and `az.compare`. By default the unpooled model does, if it is not too large.
         random_seed : int, SeedSequence or Generator, optional
             The same seed gives the same result on any number of cores.
         cores : int, optional
@@ -163,6 +184,7 @@ class HiddenCauses(SafelyInterrupted):
             temperatures=temperatures,
             initial_causes=initial_causes,
             activations=bool(activations),
+            log_likelihood=log_likelihood,
         )
         with held_warnings() as warnings:
             cases = encode(data, self._columns, weights)
@@ -203,6 +225,34 @@ class HiddenCauses(SafelyInterrupted):
         """
         predictor = _predictor(trace, random_seed, Workers(cores, progressbar))
         return summarize(predictor, None if data is None else as_frame(data), read_notes(trace))
+
+    def log_likelihood(
+        self, data: pd.DataFrame, *, posterior: Any, random_seed: RandomSeed = None
+    ) -> pd.Series:
+        """Compute the log of each row's posterior predictive probability.
+
+        It averages over up to 1,000 draws. The sum over a row's activations is exact for up to
+        eight causes, and is otherwise an unbiased estimate.
+
+        Parameters
+        ----------
+        data : DataFrame
+            The table of signs, which may have blanks.
+        posterior : xarray.DataTree
+            A trace from `sample`, or from sampling the model of `to_pymc`.
+        random_seed : int, SeedSequence or Generator, optional
+            The seed of the estimate.
+
+        Returns
+        -------
+        Series
+            One value for each row. A row that has no values gets 0.
+        """
+        draws, data = read_draws(posterior), as_frame(data)
+        kinds, seed = read_kinds(data, draws.signs), seed_sequence(random_seed)
+        values = row_likelihoods(draws, draws.spaced(_MOST_DRAWS), kinds, seed, Workers()).values
+        means = np.logaddexp.reduce(values) - np.log(len(values))
+        return pd.Series(means, data.index, name="log_likelihood")
 
     def predict(
         self, data: pd.DataFrame, node: str, *, posterior: Any, random_seed: RandomSeed = None
@@ -291,7 +341,7 @@ class HiddenCauses(SafelyInterrupted):
         -------
         DataFrame
             A column of 0 and 1 for each sign. Without `posterior`, its `attrs` has the links and
-            the four hyperparameters that were used.
+            the four hyperparameters that were used. Unpooled rates are dicts, by cause and sign.
         """
         count = whole_number("n", n, 0)
         rng = generator(random_seed)
@@ -318,6 +368,7 @@ class HiddenCauses(SafelyInterrupted):
         """Build a PyMC model, or extend the one inside which this is called.
 
         `pm.sample` gives its `links` and `activations` to `IndianBuffetStep`, and the rest to NUTS.
+        If the model is unpooled, the step takes `strength` and `activity` too.
 
         Parameters
         ----------
@@ -329,7 +380,8 @@ class HiddenCauses(SafelyInterrupted):
             The column that counts the copies of each row, in whole numbers.
         alpha, strength, leak, activity : float or PyMC variable, optional
             A number, or a variable of the enclosing model, to stand for the hyperparameter. By
-            default it keeps this model's fixed value or prior.
+            default it keeps this model's fixed value or prior. If the model is unpooled, `leak` may
+            have a value for each sign, and `strength` and `activity` cannot be variables.
 
         Returns
         -------
@@ -341,11 +393,18 @@ class HiddenCauses(SafelyInterrupted):
         given = dict(zip(HYPERPARAMETERS, (alpha, strength, leak, activity), strict=True))
         values = self.fixed | {name: value for name, value in given.items() if value is not None}
         width = whole_number("max_causes", max_causes, 2)
-        return causes.causes_model(encode(data, self._columns, weights), self.prior, values, width)
+        cases = encode(data, self._columns, weights)
+        return causes.causes_model(cases, self._hyperparameters, values, width)
 
     def __repr__(self) -> str:
-        given = {**self.fixed, "prior": self.prior, "columns": self._columns}
-        shown = (f"{n}={v!r}" for n, v in given.items() if v not in (None, CausesPrior()))
+        default = HiddenCauses(pooled=self.pooled).prior
+        given = {
+            **self.fixed,
+            "pooled": None if self.pooled else False,
+            "prior": self.prior,
+            "columns": self._columns,
+        }
+        shown = (f"{n}={v!r}" for n, v in given.items() if v not in (None, default))
         return f"HiddenCauses({', '.join(shown)})"
 
 

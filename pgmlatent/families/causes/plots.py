@@ -9,28 +9,43 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
+from pgmlatent.families.causes.draws import CauseDraws
+
 if TYPE_CHECKING:
     from pgmlatent.families.causes.summary import CausesSummary
 
-KINDS = ("all", "traces", "shared", "graph")
+KINDS = ("all", "traces", "shared", "graph", "causes")
 
 _MOST_LABELS = 60
 _MOST_POINTS = 2000
 _LONGEST_LABEL = 28
 
 
-def plot(summary: "CausesSummary", label_free: Mapping[str, Any], kind: str) -> Figure:
+def plot(summary: "CausesSummary", draws: CauseDraws, kind: str) -> Figure:
     """Draw one of `KINDS`. Traces that are constant are left out, except that of `n_causes`."""
     traces = {
-        name: chains for name, chains in label_free.items() if np.ptp(chains) or name == "n_causes"
+        name: chains
+        for name, chains in draws.label_free.items()
+        if np.ptp(chains) or name == "n_causes"
     }
     rows = min(max(summary.support.shape), _MOST_LABELS)
     height = 0.5 + 1.05 * len(traces)
     side = max(4.5, 1.5 + 0.16 * rows)
-    sizes = {"traces": (9, height), "shared": (side + 1, side), "graph": (6, side)}
-    figure = plt.figure(figsize=sizes.get(kind, (side + 6.5, side + height)), layout="constrained")
+    n_signs, n_causes = np.minimum(summary.support.shape, _MOST_LABELS)
+    wide, tall = max(9, 6 + 0.2 * n_signs), 2.8 + 0.2 * max(n_causes, 5)
+    sizes = {
+        "traces": (9, height),
+        "shared": (side + 1, side),
+        "graph": (6, side),
+        "causes": (wide, tall),
+    }
+    sizes["all"] = (side + 6.5, side + height) if draws.is_pooled else (wide, tall + height)
+    figure = plt.figure(figsize=sizes[kind], layout="constrained")
     parts: dict[str, Figure | SubFigure] = {kind: figure}
-    if kind == "all":
+    if kind == "all" and not draws.is_pooled:
+        grid = figure.add_gridspec(2, 1, height_ratios=(tall, height))
+        parts = {"causes": figure.add_subfigure(grid[0]), "traces": figure.add_subfigure(grid[1])}
+    elif kind == "all":
         grid = figure.add_gridspec(2, 1, height_ratios=(side, height))
         above = figure.add_subfigure(grid[0])
         parts["traces"] = figure.add_subfigure(grid[1])
@@ -43,6 +58,8 @@ def plot(summary: "CausesSummary", label_free: Mapping[str, Any], kind: str) -> 
         _shared(parts["shared"], summary)
     if "graph" in parts:
         _graph(parts["graph"], summary)
+    if "causes" in parts:
+        _causes(parts["causes"], summary)
     return figure
 
 
@@ -90,7 +107,10 @@ def _graph(figure: Figure | SubFigure, summary: "CausesSummary") -> None:
         strength = support[cause].to_numpy()[signs]
         lines = [[(0, height), (1, s)] for s in signs]
         fading = [(*colour[:3], 0.15 + 0.85 * share) for share in strength]
-        ax.add_collection(LineCollection(lines, colors=fading, linewidths=0.5 + 1.2 * strength))
+        style = "solid" if cause in summary.agreed else "dashed"
+        ax.add_collection(
+            LineCollection(lines, colors=fading, linewidths=0.5 + 1.2 * strength, linestyles=style)
+        )
     ax.scatter(np.zeros(n_causes), heights, 70, "white", edgecolors=colours, zorder=3)
     ax.scatter(np.ones(n_signs), np.arange(n_signs), 16, "#263238", zorder=3)
     ax.set(xlim=(-0.04, 1.03), ylim=(n_signs - 0.3, -0.7), xticks=[])
@@ -101,7 +121,41 @@ def _graph(figure: Figure | SubFigure, summary: "CausesSummary") -> None:
     for axis in (ax, right):
         axis.spines[:].set_visible(False)
         axis.tick_params(length=0)
-    ax.set_title("Causes (support), with fainter links less sure", size=11)
+    doubts = ",\nand dashed if some chain lacks the cause" * (len(summary.agreed) < n_causes)
+    ax.set_title(f"Causes (support), with fainter links less sure{doubts}", size=11)
+
+
+def _causes(figure: Figure | SubFigure, summary: "CausesSummary") -> None:
+    """Draw a row for each cause: its strengths, its activity, and its support in each chain."""
+    causes = summary.causes.sort_values("agreed", ascending=False, kind="stable")
+    if causes.empty:
+        figure.text(0.5, 0.5, "No chain finds a cause in most of its draws.", ha="center")
+        return
+    signs = summary.support.index[_sign_order(summary)]
+    strengths = summary.links["strength"].unstack().reindex(index=causes.index, columns=signs)
+    by_chain = summary.chain_support.loc[causes.index]
+    widths = (min(max(len(signs), 12), _MOST_LABELS), 7, min(2 + by_chain.shape[1], 10))
+    left, middle, right = axes = figure.subplots(1, 3, sharey=True, width_ratios=widths)
+    image = left.imshow(strengths, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    left.set_xticks(*_labels(signs), rotation=90, size=8, parse_math=False)
+    left.set_yticks(*_labels(causes.index), size=8)
+    figure.colorbar(image, ax=left, pad=0.01)
+    rows, colours = np.arange(len(causes)), np.where(causes["agreed"], "#08519c", "0.6")
+    middle.hlines(rows, causes["low"], causes["high"], colours)
+    middle.scatter(causes["activity"], rows, 12, colours)
+    middle.set_xlim(left=0)
+    image = right.imshow(by_chain, cmap="PuOr_r", vmin=0, vmax=1, aspect="auto")
+    right.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    right.set_xlabel("chain", size=9)
+    figure.colorbar(image, ax=right, ticks=[0, 0.5, 1])
+    n_agreed = len(summary.agreed)
+    for ax, title in zip(axes, ("Strength", "Activity (89%)", "Support"), strict=True):
+        ax.set_title(title, size=10)
+        ax.tick_params(labelsize=8)
+        if 0 < n_agreed < len(causes):
+            ax.axhline(n_agreed - 0.5, color="black", linewidth=1.2)
+    title = f"Every chain finds {n_agreed} of these {len(causes)} causes"
+    figure.suptitle(title + ": those above the line" * (0 < n_agreed < len(causes)), size=11)
 
 
 def _sign_order(summary: "CausesSummary") -> Any:

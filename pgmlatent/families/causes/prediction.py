@@ -1,7 +1,8 @@
 """Inference of the active causes of given cases, and from them of their blanks.
 
-The exact sum is exponential in the number of causes. So under each of many draws of the links, a
-short Gibbs chain moves the activations, singly and in blocks.
+The exact sum is exponential in the number of causes. So the activations are drawn under each of
+many draws of the links: by a short Gibbs chain if the rates are pooled, and otherwise by a particle
+filter.
 """
 
 from collections.abc import Iterator
@@ -11,23 +12,24 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from pgmlatent.core.arrays import Flags, Floats, Integers
+from pgmlatent.core.arrays import Bits, Flags, Floats, Integers
 from pgmlatent.core.errors import SpecError, suggestion
-from pgmlatent.core.parallel import Workers
+from pgmlatent.core.parallel import Workers, each
 from pgmlatent.data.columns import Columns, stacked
-from pgmlatent.families.causes.activations import update_activations
-from pgmlatent.families.causes.blocks import redraw_blocks
-from pgmlatent.families.causes.chain import CausesChain
-from pgmlatent.families.causes.hyperparameters import tabulate_ratios
+from pgmlatent.families.causes.draws import CauseDraws, Causes
+from pgmlatent.families.causes.likelihood import summed
 from pgmlatent.families.causes.matching import matches
-from pgmlatent.families.causes.signs import SignColumn, read_kinds
-from pgmlatent.families.causes.simulation import presence
-from pgmlatent.families.causes.state import BLANK, PRESENT, Bits, SweepSettings, new_state
-from pgmlatent.families.causes.traces import CauseDraws
+from pgmlatent.families.causes.pooled.activations import update_activations
+from pgmlatent.families.causes.pooled.blocks import redraw_blocks
+from pgmlatent.families.causes.pooled.chain import CausesChain
+from pgmlatent.families.causes.pooled.hyperparameters import tabulate_ratios
+from pgmlatent.families.causes.pooled.state import SweepSettings, new_state
+from pgmlatent.families.causes.signs import BLANK, PRESENT, SignColumn, read_kinds
 
 _UPDATES = (tabulate_ratios, *(update_activations, redraw_blocks) * 2, update_activations)
 _WARM_UP = 10
 _KEPT = 10
+_PARTICLES = 256
 _FEWEST_DRAWS = 50
 _MOST_DRAWS = 1000
 _SECONDS = 4.0
@@ -53,18 +55,18 @@ class CausesPredictor:
         n_causes = self.draws.label_free["n_causes"].mean()
         seconds = 1e-3 + (_WARM_UP + _KEPT) * 1e-7 * distinct.shape[1] * (n_causes + len(kinds) / 4)
         count = int(np.clip(_SECONDS / seconds, _FEWEST_DRAWS, _MOST_DRAWS))
-        links, values = self.draws.spaced(count)
-        tasks = [*zip(links, values, strict=True)] * round(count / len(links))
-        if len(causes):
+        spaced = self.draws.at(self.draws.spaced(count))
+        tasks = spaced * round(count / len(spaced))
+        if len(causes) and self.draws.is_pooled:
             # The causes are a draw themselves, and some of them may be in none of the others.
-            tasks.append((causes, values.mean(axis=0)))
+            tasks.append(Causes(causes, *np.mean([draw[1:] for draw in spaced], axis=0)))
         parts = [(tasks[i::_PARTS], seed) for i, seed in enumerate(self.seed.spawn(_PARTS))]
         sums = self.workers.map(
             partial(_sums, distinct, causes), parts, title="Cases", seconds=len(tasks) * seconds
         )
         active, found, present = (np.sum(terms, axis=0) for terms in zip(*sums, strict=True))
         signs = np.where(distinct == BLANK, present / len(tasks), distinct == PRESENT)
-        return (active / found[:, None])[:, which], signs[:, which]
+        return (active / np.where(found, found, np.nan)[:, None])[:, which], signs[:, which]
 
     def predict(self, data: pd.DataFrame, sign: str) -> pd.DataFrame:
         signs = self.draws.signs
@@ -89,16 +91,15 @@ class CausesPredictor:
     def _completions(self, kinds: Integers, count: int) -> Iterator[Flags]:
         rng = np.random.default_rng(self.seed)
         chosen = self.draws.at(rng.integers(len(self.draws), size=count))
-        for padded, values in zip(*chosen, strict=True):
-            links = padded[padded.any(axis=1)]
-            *_, last = _activations(kinds, links, values, rng)
-            yield rng.random(kinds.shape) < presence(links, last, values)
+        for draw in map(Causes.without_padding, each(chosen)):
+            *_, last = _activations(kinds, draw, rng)
+            yield rng.random(kinds.shape) < draw.presence(last)
 
 
 def _sums(
     kinds: Integers,
     causes: Bits,
-    part: tuple[list[tuple[Bits, Floats]], np.random.SeedSequence],
+    part: tuple[list[Causes], np.random.SeedSequence],
 ) -> tuple[Floats, Floats, Floats]:
     """Sum over some draws the activations of `causes`, their matches, and the blank signs."""
     rng = np.random.default_rng(part[1])
@@ -106,24 +107,21 @@ def _sums(
     active = np.zeros((len(causes), kinds.shape[1]))
     found = np.zeros(len(causes))
     present = np.zeros(kinds.shape)
-    for padded, values in part[0]:
-        links = padded[padded.any(axis=1)]
-        sweeps = _activations(kinds, links, values, rng)
-        ours, theirs = matches(causes, links)
+    for draw in map(Causes.without_padding, each(part[0])):
+        sweeps = _activations(kinds, draw, rng)
+        ours, theirs = matches(causes, draw.links)
         active[ours] += sweeps[:, theirs].mean(axis=0)
         found[ours] += 1
-        present[has_blank] += (
-            sum(presence(links[:, has_blank], activations, values) for activations in sweeps)
-            / _KEPT
-        )
+        present[has_blank] += sum(draw.presence(drawn, has_blank) for drawn in sweeps) / _KEPT
     return active, found, present
 
 
-def _activations(kinds: Integers, links: Bits, values: Floats, rng: np.random.Generator) -> Bits:
-    """Draw the activations under fixed links, as an array (sweeps, causes, cases).
-
-    Half of the cases start with every cause on, and half with none.
-    """
+def _activations(kinds: Integers, causes: Causes, rng: np.random.Generator) -> Bits:
+    """Draw the activations under fixed links, as an array (draws, causes, cases)."""
+    if not causes.is_pooled:
+        return summed(kinds, causes, _PARTICLES, _KEPT, rng)[1]
+    links, values = causes.links, np.array(causes[1:])
+    # Half of the cases start with every cause on, and half with none.
     start = np.tile(rng.random(kinds.shape[1]) < 0.5, (len(links), 1))
     settings = SweepSettings.with_fixed_hyperparameters(moves=-(-len(links) // 4))
     chain = CausesChain(new_state(kinds, links, start, values), _UPDATES, settings, rng)

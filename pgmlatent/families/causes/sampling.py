@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,13 +12,27 @@ from pgmlatent.core.arrays import Integers
 from pgmlatent.core.errors import LimitError, SpecError, warn
 from pgmlatent.core.options import one_of, whole_number
 from pgmlatent.families.causes import diagnostics
-from pgmlatent.families.causes.chain import DEFAULT_MOVES, GIBBS, REVERSIBLE_JUMP, CausesChain
+from pgmlatent.families.causes.likelihood import row_likelihoods
+from pgmlatent.families.causes.pooled.chain import (
+    DEFAULT_MOVES,
+    GIBBS,
+    REVERSIBLE_JUMP,
+    CausesChain,
+)
+from pgmlatent.families.causes.pooled.starts import starting_state, warm_up_on_subsets
+from pgmlatent.families.causes.pooled.state import ALPHA, MOST_SLOTS
+from pgmlatent.families.causes.pooled.sweeps import SweepRecord
 from pgmlatent.families.causes.prior import CausesHyperparameters, require_slots
 from pgmlatent.families.causes.signs import SignCases
-from pgmlatent.families.causes.starts import starting_state, warm_up_on_subsets
-from pgmlatent.families.causes.state import ALPHA, MOST_SLOTS
-from pgmlatent.families.causes.sweeps import SweepRecord
-from pgmlatent.families.causes.traces import MOST_BITS, labelled_data, labelled_draws, read_draws
+from pgmlatent.families.causes.traces import (
+    MOST_BITS,
+    labelled_data,
+    pooled_posterior,
+    read_draws,
+    unpooled_posterior,
+)
+from pgmlatent.families.causes.unpooled import chain as unpooled
+from pgmlatent.families.causes.unpooled.sweeps import Schedule
 from pgmlatent.inference.sampling import SamplingOptions
 from pgmlatent.inference.traces import as_tree, require_room, with_notes
 
@@ -37,6 +51,7 @@ class CausesSamplingOptions(SamplingOptions):
     temperatures: int
     initial_causes: int | Sequence[int] | None
     activations: bool
+    log_likelihood: bool | None
 
     def __post_init__(self) -> None:
         one_of("method", self.method, ("gibbs", "rjmcmc"))
@@ -55,6 +70,17 @@ class CausesSamplingOptions(SamplingOptions):
         if self.is_finite:
             return 0
         return DEFAULT_MOVES if self.moves is None else int(self.moves)
+
+    def require_unpooled(self) -> None:
+        """Refuse the options that only the pooled model has."""
+        if self.is_finite:
+            raise SpecError(
+                "The unpooled model has no reversible jump in a finite model. Leave out method."
+            )
+        if self.temperatures != 1:
+            raise SpecError(
+                "The unpooled model has no tempering. Leave out temperatures, and raise thin."
+            )
 
     def starting_counts(self, n_signs: int) -> list[int]:
         """Return the numbers of causes to start from, which the chains take in turn."""
@@ -75,24 +101,48 @@ def sample(
     table_warnings: Sequence[str] = (),
 ) -> "xr.DataTree":
     """Run the chains, gather them into a trace, and warn of any problems."""
+    is_pooled = hyperparameters.is_pooled
+    if not is_pooled:
+        options.require_unpooled()
     early = (*table_warnings, *diagnostics.data_warnings(cases))
     warn(*early)
     n_signs, n_cases = cases.kinds.shape
     require_slots(hyperparameters.fixed[ALPHA], n_signs)
-    _require_room(options, cases.kinds, 1)
-    starts = zip(options.seed.spawn(options.chains), cycle(options.starting_counts(n_signs)))
-    sweeps = (options.tune + options.draws) * (options.thin or 1) * int(options.temperatures)
-    chains = options.workers.map(
-        partial(_run_chain, cases.kinds, hyperparameters, options),
-        list(starts),
-        title="Hidden causes",
-        seconds=options.chains * sweeps * (2e-5 + 2e-8 * n_signs * n_cases),
+    _require_room(options, cases.kinds, 1, is_pooled)
+    wanted = {"log_likelihood": options.log_likelihood}
+    if is_pooled and options.log_likelihood is None:
+        wanted = {}
+    has_likelihood = cases.rows.feasible_groups(wanted, options.chains * options.draws)
+    *seeds, last_seed = options.seed.spawn(options.chains + 1)
+    sweeps = (options.tune + options.draws) * (options.thin or 1)
+    cost = int(options.temperatures) if is_pooled else unpooled.ROUNDS
+    chains: list[Any] = options.workers.map(
+        partial(
+            _run_chain if is_pooled else _run_unpooled_chain, cases.kinds, hyperparameters, options
+        ),
+        list(zip(seeds, cycle(options.starting_counts(n_signs)))),
+        title="Hidden causes, sweeps",
+        seconds=options.chains * sweeps * cost * (2e-5 + 2e-8 * n_signs * n_cases),
+        steps=sweeps,
     )
-    posterior = labelled_draws(cases.signs, chains, options.activations, options.is_finite)
-    tree = as_tree({"posterior": posterior, **labelled_data(cases)}, options.method)
-    late = diagnostics.mixing_warnings(read_draws(tree))
+    if is_pooled:
+        posterior = pooled_posterior(cases.signs, chains, options.activations, options.is_finite)
+    else:
+        posterior = unpooled_posterior(
+            cases.signs, chains, options.activations, hyperparameters.learns_shape
+        )
+    groups, draws = {"posterior": posterior, **labelled_data(cases)}, read_draws(posterior)
+    late = diagnostics.mixing_warnings(draws)
+    if has_likelihood:
+        rows = row_likelihoods(
+            draws, np.arange(len(draws)), cases.by_row, last_seed, options.workers
+        )
+        pointwise = rows.values.reshape(options.chains, options.draws, -1)
+        groups["log_likelihood"] = cases.rows.log_likelihood_group(pointwise, {})
+        groups["log_likelihood"].attrs["standard_error"] = rows.standard_error
+        late += rows.warnings
     warn(*late)
-    return with_notes(tree, (*early, *late))
+    return with_notes(as_tree(groups, options.method), (*early, *late))
 
 
 def _run_chain(
@@ -115,8 +165,30 @@ def _run_chain(
     records = []
     for record in chain.run(tune, options.draws, thin, activations=options.activations):
         records.append(_largest_first(record))
-        _require_room(options, kinds, records[-1].links.shape[1])
+        _require_room(options, kinds, records[-1].links.shape[1], is_pooled=True)
     return records
+
+
+def _run_unpooled_chain(
+    kinds: Integers,
+    hyperparameters: CausesHyperparameters,
+    options: CausesSamplingOptions,
+    start: tuple[np.random.SeedSequence, int],
+) -> Sequence[unpooled.UnpooledDraw]:
+    seed, n_causes = start
+    rng = np.random.default_rng(seed)
+    thin, priors = options.thin or 1, hyperparameters.rate_priors()
+    alpha = hyperparameters.filled(np.ones(4))[ALPHA]
+    state = unpooled.starting_state(kinds, priors, alpha, n_causes, rng)
+    schedule = Schedule() if options.moves is None else Schedule(refits=int(options.moves))
+    chain = unpooled.UnpooledChain(state, priors, schedule, rng)
+    draws = []
+    for draw in chain.run(
+        options.tune * thin, options.draws, thin, activations=options.activations
+    ):
+        draws.append(draw)
+        _require_room(options, kinds, len(draw.activities), is_pooled=False)
+    return draws
 
 
 def _largest_first(record: SweepRecord) -> SweepRecord:
@@ -128,7 +200,10 @@ def _largest_first(record: SweepRecord) -> SweepRecord:
     return record._replace(links=record.links[places], activations=activations)
 
 
-def _require_room(options: CausesSamplingOptions, kinds: Integers, n_causes: int) -> None:
+def _require_room(
+    options: CausesSamplingOptions, kinds: Integers, n_causes: int, is_pooled: bool
+) -> None:
     n_signs, n_cases = kinds.shape
-    per_cause = n_signs + n_cases if options.activations else n_signs
+    # A strength takes eight bytes, beside the one of its link.
+    per_cause = n_signs * (1 if is_pooled else 9) + n_cases * options.activations
     require_room(options.chains * options.draws * n_causes * per_cause, MOST_BITS)

@@ -14,13 +14,15 @@ from pgmlatent.data.checks import check_cells, check_weights, remaining_columns
 from pgmlatent.data.columns import Columns
 from pgmlatent.data.observations import Observations
 from pgmlatent.data.states import DiscreteColumn, find_states
-from pgmlatent.families.causes.state import BLANK
 from pgmlatent.inference.traces import MOST_VALUES, TraceCases
 
-_SPELLINGS = ("0", "1", "false", "true", "no", "yes")
+ABSENT, PRESENT, BLANK = range(3)
+"""The kinds of a cell."""
+
+_SPELLINGS = ("0", "1", "false", "true", "no", "yes", "n", "y")
 _RULE = (
-    "a sign is 0 or 1, true or false, or yes or no. Recode the column, leave it out or, if that "
-    "marks a missing cell, read the file with missing=."
+    "a sign is 0 or 1, true or false, yes or no, or y or n. Recode the column, leave it out or, if "
+    "that marks a missing cell, read the file with missing=."
 )
 
 

@@ -7,26 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pgmlatent.core.arrays import Flags, Floats
+from pgmlatent.core.arrays import Flags
 from pgmlatent.core.errors import LimitError, SpecError, listed
 from pgmlatent.core.options import as_names, whole_number
 from pgmlatent.data.columns import as_frame, is_table
+from pgmlatent.families.causes.draws import HYPERPARAMETERS, CauseDraws, Causes
+from pgmlatent.families.causes.pooled.state import ALPHA
 from pgmlatent.families.causes.prior import CausesHyperparameters, draw_links
 from pgmlatent.families.causes.signs import sign_names
-from pgmlatent.families.causes.state import ACTIVITY, ALPHA, HYPERPARAMETERS, LEAK, STRENGTH, Bits
-from pgmlatent.families.causes.traces import CauseDraws
 from pgmlatent.graph import Graph, as_graph
 from pgmlatent.inference.traces import MOST_VALUES
-
-
-def presence(links: Bits | Flags, activations: Bits | Flags, values: Floats) -> Floats:
-    """Return the probability that each sign is present in each case, as (signs, cases).
-
-    links: (causes, signs); activations: (causes, cases).
-    """
-    counts = links.T.astype(np.float32) @ activations.astype(np.float32)
-    by_count = 1 - (1 - values[LEAK]) * (1 - values[STRENGTH]) ** np.arange(len(links) + 1)
-    return by_count[counts.astype(np.intp)]
 
 
 def cause_names(count: int, signs: Collection[str]) -> list[str]:
@@ -51,35 +41,46 @@ def simulate(
     if links is None:
         if names is None:
             raise SpecError("Say what to simulate: pass signs=, links= or posterior=.")
-        links = draw_links(values[ALPHA], len(names), rng).T
+        links = draw_links(values[ALPHA], len(names), hyperparameters.is_pooled, rng).T
     table = _link_table(links, names)
     _require_room(n, sum(table.shape))
-    cells, activations = _cases(n, table.to_numpy().T, values, rng)
+    causes = hyperparameters.with_rates(table.to_numpy(np.uint8).T, values, rng)
+    cells, activations = _cases(n, causes, rng)
     result = pd.DataFrame(cells.T, columns=table.index, dtype=np.int8)
     if latent:
         result = result.join(pd.DataFrame(activations.T, columns=table.columns, dtype=np.int8))
-    result.attrs = {
-        "links": {cause: list(table.index[table[cause]]) for cause in table},
-        **dict(zip(HYPERPARAMETERS, values.tolist(), strict=True)),
-    }
+    result.attrs = _described(causes, table)
     return result
+
+
+def _described(causes: Causes, table: pd.DataFrame) -> dict[str, Any]:
+    """Return the links and the rates under the names in `table`, as plain Python objects."""
+    links = {cause: list(table.index[table[cause]]) for cause in table}
+    if causes.is_pooled:
+        return {"links": links} | {name: float(getattr(causes, name)) for name in HYPERPARAMETERS}
+    strengths = pd.DataFrame(causes.strength.T, table.index, table.columns)
+    return {
+        "links": links,
+        "alpha": float(causes.alpha),
+        "strength": {cause: strengths[cause][signs].to_dict() for cause, signs in links.items()},
+        "leak": pd.Series(causes.leak, table.index).to_dict(),
+        "activity": pd.Series(causes.activity, table.columns).to_dict(),
+    }
 
 
 def simulate_from_posterior(n: int, draws: CauseDraws, rng: np.random.Generator) -> pd.DataFrame:
     """Simulate each case from a separately chosen posterior draw."""
     _require_room(n, len(draws.signs))
     chosen, counts = np.unique(rng.integers(len(draws), size=n), return_counts=True)
-    parts = [_cases(*task, rng)[0].T for task in zip(counts, *draws.at(chosen), strict=True)]
+    parts = [_cases(*task, rng)[0].T for task in zip(counts, draws.at(chosen), strict=True)]
     cells = rng.permutation(np.vstack([np.zeros((0, len(draws.signs))), *parts]))
     return pd.DataFrame(cells.astype(np.int8), columns=list(draws.signs))
 
 
-def _cases(
-    n: int, links: Bits | Flags, values: Floats, rng: np.random.Generator
-) -> tuple[Flags, Flags]:
+def _cases(n: int, causes: Causes, rng: np.random.Generator) -> tuple[Flags, Flags]:
     """Draw the signs (signs, cases) and the activations (causes, cases) of `n` cases."""
-    activations = rng.random((len(links), n)) < values[ACTIVITY]
-    probabilities = presence(links, activations, values)
+    activations = rng.random((len(causes.links), n)) < causes.activities[:, None]
+    probabilities = causes.presence(activations)
     return rng.random(probabilities.shape) < probabilities, activations
 
 

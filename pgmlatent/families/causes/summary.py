@@ -1,20 +1,21 @@
 """Summaries of a posterior over causes that do not depend on their labels."""
 
-import textwrap
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from pgmlatent.core.arrays import Bits, Flags, Floats, Integers
 from pgmlatent.core.options import one_of
 from pgmlatent.core.report import Report, Reported
 from pgmlatent.families.causes import diagnostics, matching
+from pgmlatent.families.causes.draws import CauseDraws, counts
 from pgmlatent.families.causes.prediction import CausesPredictor
-from pgmlatent.families.causes.signs import read_kinds
+from pgmlatent.families.causes.report import INTERVAL, summary_lines
+from pgmlatent.families.causes.signs import BLANK, read_kinds
 from pgmlatent.families.causes.simulation import cause_names
-from pgmlatent.families.causes.state import BLANK, HYPERPARAMETERS
-from pgmlatent.families.causes.traces import CauseDraws
 from pgmlatent.graph import Graph
 from pgmlatent.graph.spec import GraphSpec
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_DRAWS_MATCHED = 4000
-_INTERVAL = (0.055, 0.945)
+_LEAST_SUPPORT = 0.5
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -35,15 +36,30 @@ class CausesSummary(Reported):
         The probability of each number of causes.
     n_shared_causes : Series
         The probability of each number of causes that have two signs or more.
+    r_hat : float
+        The R-hat of the number of causes. It is NaN for one chain, or if the number never changes.
     shared : DataFrame
         The expected number of causes that two signs share. The diagonal has each sign's expected
         number of causes.
     parameters : DataFrame
-        Each hyperparameter's mean, and an 89% interval.
+        Each hyperparameter's mean, and an 89% interval. The unpooled model has only `alpha` and
+        `strength_shape` here.
     graph : Graph
-        The draw that agrees best with `shared`, with its largest cause first.
+        The draw that agrees best with `shared`, with its largest cause first. If the model is
+        unpooled, it has the causes that half the draws of some chain have, and those of `agreed`
+        come first. The others may be alternatives to each other.
+    causes : DataFrame
+        For each cause of `graph`: whether it is `agreed`, its `support`, and its `activity` with an
+        89% interval, in the draws that have it.
+    links : DataFrame
+        For each link of `graph`: its `support`, and its `strength` with an 89% interval, in the
+        draws that have it.
+    leaks : DataFrame
+        The mean of each sign's leak, and an 89% interval.
     cause_support : Series
         The probability that each cause of `graph` exists.
+    chain_support : DataFrame
+        For each cause (row) and chain (column), the share of the chain's draws that have the cause.
     support : DataFrame
         For each sign (row) and cause (column), the probability that the cause exists and is linked
         to the sign.
@@ -68,10 +84,15 @@ class CausesSummary(Reported):
 
     n_causes: pd.Series
     n_shared_causes: pd.Series
+    r_hat: float
     shared: pd.DataFrame
     parameters: pd.DataFrame
     graph: Graph
+    causes: pd.DataFrame
+    links: pd.DataFrame
+    leaks: pd.DataFrame
     cause_support: pd.Series
+    chain_support: pd.DataFrame
     support: pd.DataFrame
     activations: pd.DataFrame | None
     missing: pd.DataFrame | None
@@ -83,9 +104,10 @@ class CausesSummary(Reported):
 
         Parameters
         ----------
-        kind : {"all", "traces", "shared", "graph"}, default "all"
-            What to draw: the traces with their histograms, the matrix `shared`, the best graph, or
-            all three.
+        kind : {"all", "traces", "shared", "graph", "causes"}, default "all"
+            What to draw: the traces with their histograms, the matrix `shared`, `graph`, or each
+            cause's strengths, activity and support in each chain. "all" is the first three, or the
+            first and the last if the model is unpooled.
 
         Returns
         -------
@@ -94,27 +116,15 @@ class CausesSummary(Reported):
         """
         from pgmlatent.families.causes import plots
 
-        return plots.plot(self, self._draws.label_free, one_of("kind", kind, plots.KINDS))
+        return plots.plot(self, self._draws, one_of("kind", kind, plots.KINDS))
+
+    @property
+    def agreed(self) -> tuple[str, ...]:
+        """The causes that half the draws or more of every chain have."""
+        return tuple(self.causes.index[self.causes["agreed"]])
 
     def _report(self) -> Report:
-        chains, draws = self._draws.links.shape[:2]
-        lines = [
-            f"Hidden causes of {len(self.shared):,} signs, from {chains} x {draws:,} draws",
-            f"causes: {_likeliest(self.n_causes)}",
-            f"causes of two signs or more: {_likeliest(self.n_shared_causes)}",
-        ]
-        for name, mean, low, high in self.parameters.itertuples():
-            interval = f" (89%: {low:.3g} to {high:.3g})" if low < high else ""
-            lines.append(f"{name} {mean:.3g}{interval}")
-        lines += ["", "The best graph, with the support of each cause and link:"]
-        for cause, support in self.support.items():
-            signs = ", ".join(f"{s}\xa0({support[s]:.2f})" for s in self.graph.children(cause))
-            line = f"{cause} ({self.cause_support[cause]:.2f}): {signs}"
-            wrapped = textwrap.wrap(line, 100, subsequent_indent="    ", break_on_hyphens=False)
-            lines += [part.replace("\xa0", " ") for part in wrapped]
-        if self.cause_support.empty:
-            lines.append("no causes")
-        return Report.of(lines, None, self.notes)
+        return Report.of(summary_lines(self, self._draws), None, self.notes)
 
 
 def summarize(
@@ -124,9 +134,8 @@ def summarize(
     draws = predictor.draws
     kinds = None if data is None else read_kinds(data, draws.signs)
     shared = draws.shared_by_chain.mean(axis=0)
-    links, _ = draws.spaced(_MOST_DRAWS_MATCHED)
-    best = matching.central_draw(links, shared)
-    found, linked = matching.support(best, links)
+    matched = _MatchedDraws.of(draws)
+    best = matched.causes
     signs = pd.Index(draws.signs, name="sign")
     causes = pd.Index(cause_names(len(best), signs), name="cause")
     edges = [(causes[cause], "->", signs[sign]) for cause, sign in np.argwhere(best)]
@@ -135,18 +144,29 @@ def summarize(
         active, present = predictor.probabilities(kinds, best)
         activations = pd.DataFrame(active.T, data.index, causes)
         missing = pd.DataFrame(np.where(kinds == BLANK, present, np.nan).T, data.index, signs)
-    values = draws.values.reshape(-1, len(HYPERPARAMETERS))
-    low, high = np.quantile(values, _INTERVAL, axis=0)
-    mean = np.where(np.ptp(values, axis=0), values.mean(axis=0), low)
-    notes = (*trace_notes, *diagnostics.mixing_warnings(draws), *diagnostics.graph_notes(best))
+    numbers = {name: values.ravel() for name, values in draws.rates.items() if values.ndim == 2}
+    leaks = np.broadcast_to(draws.rates["leak"].reshape(len(draws), -1), (len(draws), len(signs)))
+    notes = [*trace_notes, *diagnostics.mixing_warnings(draws)]
+    if draws.is_pooled:
+        notes += diagnostics.graph_notes(best)
+    elif len(draws.links) == 1:
+        notes.append(
+            "There is one chain, so nothing shows whether another would find these causes."
+        )
+    cause_table, link_table = matched.cause_table(causes), matched.link_table(edges)
     return CausesSummary(
         n_causes=_distribution(draws, "n_causes"),
         n_shared_causes=_distribution(draws, "n_shared_causes"),
+        r_hat=diagnostics.count_r_hat(draws),
         shared=pd.DataFrame(shared, signs, signs),
-        parameters=pd.DataFrame({"mean": mean, "low": low, "high": high}, list(HYPERPARAMETERS)),
+        parameters=_intervals(np.column_stack([*numbers.values()]), "mean").set_axis([*numbers]),
         graph=Graph(GraphSpec.of([*causes, *signs], edges, {c: {"latent": True} for c in causes})),
-        cause_support=pd.Series(found, causes, name="support"),
-        support=pd.DataFrame(linked.T, signs, causes),
+        causes=cause_table,
+        links=link_table,
+        leaks=_intervals(leaks, "mean").set_axis(signs),
+        cause_support=cause_table["support"],
+        chain_support=pd.DataFrame(matched.chain_support, causes).rename_axis(columns="chain"),
+        support=pd.DataFrame(matched.link_support.T, signs, causes),
         activations=activations,
         missing=missing,
         notes=tuple(dict.fromkeys(notes)),
@@ -154,14 +174,71 @@ def summarize(
     )
 
 
+@dataclass(frozen=True, eq=False)
+class _MatchedDraws:
+    """The links of the causes that a summary lists, and their partners in some of the draws."""
+
+    draws: CauseDraws
+    places: tuple[Any, ...]
+    """The chain and the draw of each row of `partners`."""
+    causes: Bits
+    partners: Integers
+
+    @classmethod
+    def of(cls, draws: CauseDraws) -> "_MatchedDraws":
+        places = draws.places(draws.spaced(max(_MOST_DRAWS_MATCHED, len(draws.links))))
+        links = draws.links[places]
+        if draws.is_pooled:
+            causes = matching.central_draw(links, draws.shared_by_chain.mean(axis=0))
+            return cls(draws, places, causes, matching.partners(causes, links))
+        causes = matching.frequent_causes(draws.links, draws.shared_by_chain)
+        found = cls(draws, places, causes, matching.partners(causes, links))
+        order = np.argsort(~found.is_agreed, kind="stable")
+        order = order[found.chain_support.max(axis=1)[order] >= _LEAST_SUPPORT]
+        return cls(draws, places, causes[order], found.partners[:, order])
+
+    @property
+    def chain_support(self) -> Floats:
+        """The share of each chain's draws that have each cause, of shape (causes, chains)."""
+        return pd.DataFrame(self.partners >= 0).groupby(self.places[0]).mean().to_numpy(float).T
+
+    @property
+    def is_agreed(self) -> Flags:
+        return self.chain_support.min(axis=1) >= _LEAST_SUPPORT
+
+    @cached_property
+    def link_support(self) -> Floats:
+        links = matching.of_partners(self.draws.links[self.places], self.partners)
+        return np.nansum(links, axis=0) / len(links)
+
+    def cause_table(self, names: pd.Index) -> pd.DataFrame:
+        activities = self.draws.rates["activity"][self.places].reshape(len(self.partners), -1)
+        activities = np.broadcast_to(activities, (len(activities), self.draws.links.shape[2]))
+        table = _intervals(matching.of_partners(activities, self.partners), "activity")
+        table.insert(0, "support", (self.partners >= 0).mean(axis=0))
+        table.insert(0, "agreed", self.is_agreed)
+        return table.set_axis(names)
+
+    def link_table(self, edges: list[tuple[str, str, str]]) -> pd.DataFrame:
+        strengths = self.draws.rates["strength"][self.places]
+        if self.draws.is_pooled:
+            strengths = self.draws.links[self.places] * strengths[:, None, None]
+        is_link = self.causes > 0
+        strengths = matching.of_partners(strengths, self.partners)[:, is_link]
+        table = _intervals(np.where(strengths > 0, strengths, np.nan), "strength")
+        table.insert(0, "support", self.link_support[is_link])
+        pairs = [(cause, sign) for cause, _, sign in edges]
+        return table.set_axis(pd.MultiIndex.from_tuples(pairs, names=["cause", "sign"]))
+
+
+def _intervals(values: Floats, name: str) -> pd.DataFrame:
+    """Return the mean and an interval of each column, without its NaNs. A constant is exact."""
+    table = pd.DataFrame(values)
+    low, high = (table.quantile(share) for share in INTERVAL)
+    mean = table.mean().where(table.max() > table.min(), low)
+    return pd.DataFrame({name: mean, "low": low, "high": high}, dtype=float)
+
+
 def _distribution(draws: CauseDraws, name: str) -> pd.Series:
-    shares = np.bincount(draws.label_free[name].ravel()) / len(draws)
+    shares = np.bincount(counts(draws.links)[name].ravel()) / len(draws)
     return pd.Series(shares, name="probability").rename_axis(name)
-
-
-def _likeliest(probabilities: pd.Series) -> str:
-    """Describe a distribution over counts by its mode and an 89% interval."""
-    mode = probabilities.idxmax()
-    low, high = probabilities.cumsum().searchsorted(_INTERVAL)
-    interval = f" (89%: {low} to {high})" if low < high else ""
-    return f"most likely {mode}, with probability {probabilities[mode]:.2f}{interval}"

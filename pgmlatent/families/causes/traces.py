@@ -1,18 +1,17 @@
 """Conversion between draws of the causes and the labelled variables of a trace."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.core.names import escaped
+from pgmlatent.families.causes.draws import HYPERPARAMETERS, STRENGTH_SHAPE, CauseDraws, counts
+from pgmlatent.families.causes.pooled.state import LOG_LIKELIHOOD
+from pgmlatent.families.causes.pooled.sweeps import SweepRecord
 from pgmlatent.families.causes.signs import SignCases
-from pgmlatent.families.causes.state import HYPERPARAMETERS, LOG_LIKELIHOOD, Bits
-from pgmlatent.families.causes.sweeps import SweepRecord
+from pgmlatent.families.causes.unpooled.chain import UnpooledDraw
 from pgmlatent.inference.traces import MOST_VALUES, STEPS, dataset, posterior_of
 
 if TYPE_CHECKING:
@@ -21,67 +20,10 @@ if TYPE_CHECKING:
 MOST_BITS = 8 * MOST_VALUES
 """Links and activations take a byte each."""
 
-_VALUES_AT_ONCE = 2**22
+_UNPOOLED_DIMS = {"strength": ("cause", "sign"), "leak": ("sign",), "activity": ("cause",)}
 
 
-@dataclass(frozen=True, eq=False)
-class CauseDraws:
-    """The posterior draws of the links and the hyperparameters, as arrays."""
-
-    signs: tuple[str, ...]
-    links: Bits
-    """The links, of shape (chains, draws, causes, signs). A cause with no links is padding."""
-    values: Floats
-    """The hyperparameters, of shape (chains, draws, hyperparameters)."""
-    log_likelihood: Floats | None
-
-    @cached_property
-    def label_free(self) -> dict[str, Any]:
-        """The quantities that do not depend on the causes' labels, each (chains, draws)."""
-        found = {**counts(self.links), **dict(zip(HYPERPARAMETERS, self.values.T.mT, strict=True))}
-        if self.log_likelihood is not None:
-            found["log_likelihood"] = self.log_likelihood
-        return found
-
-    @cached_property
-    def shared_by_chain(self) -> Floats:
-        """The mean number of causes that two signs share, of shape (chains, signs, signs)."""
-        totals = np.zeros((len(self.links), len(self.signs), len(self.signs)))
-        for total, chain in zip(totals, self.links, strict=True):
-            for part in in_parts(chain.reshape(-1, len(self.signs))):
-                total += part.T @ part
-        return totals / self.links.shape[1]
-
-    def at(self, positions: Integers) -> tuple[Bits, Floats]:
-        """Return the links and values of these draws, which are numbered through the chains."""
-        places = np.unravel_index(positions, self.links.shape[:2])
-        return self.links[places], self.values[places]
-
-    def spaced(self, most: int) -> tuple[Bits, Floats]:
-        """Return the links and values of up to `most` evenly spaced draws."""
-        count = min(most, len(self))
-        return self.at(np.arange(count) * len(self) // count)
-
-    def __len__(self) -> int:
-        return self.links.shape[0] * self.links.shape[1]
-
-
-def in_parts(bits: Bits) -> Iterator[Floats]:
-    """Yield a few rows at a time as floats, which multiply quickly."""
-    parts = np.array_split(bits, bits.size // _VALUES_AT_ONCE + 1)
-    return (part.astype(float) for part in parts)
-
-
-def counts(links: Bits) -> dict[str, Integers]:
-    """Count the causes of each draw, and separately those that have two signs or more.
-
-    A cause of one sign is hard to tell from the leak.
-    """
-    sizes = links.sum(axis=-1, dtype=np.int32)
-    return {"n_causes": (sizes > 0).sum(axis=-1), "n_shared_causes": (sizes > 1).sum(axis=-1)}
-
-
-def labelled_draws(
+def pooled_posterior(
     signs: tuple[str, ...],
     chains: Sequence[Sequence[SweepRecord]],
     activations: bool,
@@ -94,28 +36,67 @@ def labelled_draws(
             [np.concatenate([getattr(record, field) for record in chain]) for chain in chains]
         )
 
+    def padded(field: str) -> Any:
+        return _padded([[getattr(record, field) for record in chain] for chain in chains], np.int8)
+
     values = joined("values")
-    links = _padded([[record.links for record in chain] for chain in chains])
     scalars = {
-        **counts(links.mT),
         **({"n_columns": joined("n_columns")} if is_finite else {}),
         **{name: values[..., which] for which, name in enumerate(HYPERPARAMETERS)},
-        # In sample_stats, az.loo would take this for the log-likelihood of each row.
         "log_likelihood": values[..., LOG_LIKELIHOOD],
     }
-    posterior = dataset(scalars, STEPS).assign(links=((*STEPS, "sign", "cause"), links))
-    if activations:
-        active = _padded([[record.activations for record in chain] for chain in chains])
-        posterior["activations"] = (*STEPS, "row", "cause"), active
-        posterior.coords["row"] = np.arange(active.shape[2])
+    return _posterior(
+        signs, padded("links"), scalars, padded("activations") if activations else None
+    )
+
+
+def unpooled_posterior(
+    signs: tuple[str, ...],
+    chains: Sequence[Sequence[UnpooledDraw]],
+    activations: bool,
+    has_shape: bool,
+) -> "xr.Dataset":
+    """Return the posterior group of a trace, from the draws of each chain."""
+
+    def joined(field: str) -> Any:
+        return np.array([[getattr(draw, field) for draw in chain] for chain in chains])
+
+    def padded(field: str, dtype: type) -> Any:
+        batches = [[np.atleast_3d(getattr(draw, field)[None]) for draw in c] for c in chains]
+        return _padded(batches, dtype)
+
+    strengths = padded("strengths", float)
+    scalars = {name: joined(name) for name in ("alpha", STRENGTH_SHAPE, "log_likelihood")}
+    if not has_shape:
+        del scalars[STRENGTH_SHAPE]
+    active = padded("activations", np.int8) if activations else None
+    return _posterior(signs, (strengths > 0).view(np.int8), scalars, active).assign(
+        strength=((*STEPS, "sign", "cause"), strengths),
+        leak=((*STEPS, "sign"), joined("leaks")),
+        activity=((*STEPS, "cause"), padded("activities", float)[:, :, 0]),
+    )
+
+
+def _posterior(
+    signs: tuple[str, ...], links: Any, scalars: dict[str, Any], activations: Any
+) -> "xr.Dataset":
+    """Label what both models have.
+
+    The total log-likelihood is here, since in sample_stats az.loo would take it for a row's.
+    """
+    posterior = dataset(counts(links.mT) | scalars, STEPS)
+    posterior["links"] = (*STEPS, "sign", "cause"), links
+    if activations is not None:
+        posterior["activations"] = (*STEPS, "row", "cause"), activations
+        posterior.coords["row"] = np.arange(activations.shape[2])
     return posterior.assign_coords(sign=list(signs), cause=np.arange(links.shape[-1]))
 
 
-def _padded(chains: Sequence[Sequence[Bits]]) -> Any:
+def _padded(chains: Sequence[Sequence[Any]], dtype: type) -> Any:
     """Join batches (draws, causes, n) into one array (chains, draws, n, most causes)."""
     width = max(1, *(batch.shape[1] for chain in chains for batch in chain))
     shape = len(chains), sum(map(len, chains[0])), chains[0][0].shape[2], width
-    padded = np.zeros(shape, np.int8)
+    padded = np.zeros(shape, dtype)
     for unfilled, chain in zip(padded, chains, strict=True):
         for batch in chain:
             unfilled[: len(batch), :, : batch.shape[1]] = batch.mT
@@ -143,20 +124,25 @@ def _without_prefix(group: Any) -> Any:
 def read_draws(trace: Any) -> CauseDraws:
     """Check a trace from `sample` or from PyMC, and return its draws as arrays."""
     group = _without_prefix(posterior_of(trace))
-    wanted = {"links": (*STEPS, "cause", "sign"), **dict.fromkeys(HYPERPARAMETERS, STEPS)}
-    for name, dims in wanted.items():
+
+    def read(name: str, dims: tuple[str, ...] = ()) -> Any:
+        dims = (*STEPS, *dims)
         if name not in getattr(group, "data_vars", ()) or {*group[name].dims} != {*dims}:
             raise SpecError(
                 f"The posterior has no variable {name!r} with the dimensions {listed(dims)}. Pass "
                 "a trace of HiddenCauses.sample, or of its to_pymc."
             )
-    links, *values = (group[name].transpose(*dims).values for name, dims in wanted.items())
+        return group[name].transpose(*dims).values
+
+    links = read("links", ("cause", "sign"))
+    own_dims = _UNPOOLED_DIMS if "leak" in group and "sign" in group["leak"].dims else {}
+    rates = {
+        name: np.asarray(read(name, own_dims.get(name, ())), float) for name in HYPERPARAMETERS
+    }
+    if own_dims and STRENGTH_SHAPE in group:
+        rates[STRENGTH_SHAPE] = read(STRENGTH_SHAPE)
     if not links.size:
         raise SpecError("The posterior has no draws.")
-    log_likelihood = None
-    if "log_likelihood" in group:
-        log_likelihood = group["log_likelihood"].transpose(*STEPS).values
+    log_likelihood = read("log_likelihood") if "log_likelihood" in group else None
     signs = tuple(map(str, group["sign"].values))
-    return CauseDraws(
-        signs, (links > 0).view(np.uint8), np.stack(values, axis=-1, dtype=float), log_likelihood
-    )
+    return CauseDraws(signs, (links > 0).view(np.uint8), rates, log_likelihood)

@@ -11,15 +11,14 @@ import math
 
 import numpy as np
 
-from pgmlatent.core.arrays import Floats, Integers
+from pgmlatent.core.arrays import Bits, Floats, Integers
 from pgmlatent.core.compiled import inner_kernel, kernel
-from pgmlatent.families.causes.state import (
+from pgmlatent.families.causes.pooled.state import (
     ACTIVITY,
     ALPHA,
     NEGLIGIBLE,
     PROBABILITY_MARGIN,
     STEP,
-    Bits,
     CausesState,
     SweepSettings,
 )

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pgmlatent.core.compiled import kernel
-from pgmlatent.families.causes.state import ACTIVITY, STEP, CausesState, SweepSettings
+from pgmlatent.families.causes.pooled.state import ACTIVITY, STEP, CausesState, SweepSettings
 
 # Most cases have log odds below `_UNLIKELY`. A uniform draw above the matching probability then
 # turns the cause off, without an exponential.

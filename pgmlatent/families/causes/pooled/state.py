@@ -5,16 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pgmlatent.core.arrays import Flags, Floats, Integers
+from pgmlatent.core.arrays import Bits, Flags, Floats, Integers
 from pgmlatent.core.errors import LimitError
 
-type Bits = NDArray[np.uint8]
-
-ABSENT, PRESENT, BLANK = range(3)
 STEP = 3
 """A cell's code is its kind, plus `STEP` for each active cause that is linked to its sign."""
 
-HYPERPARAMETERS = ("alpha", "strength", "leak", "activity")
 ALPHA, STRENGTH, LEAK, ACTIVITY, POWER, LOG_LIKELIHOOD = range(6)
 
 PROBABILITY_MARGIN = 1e-15

@@ -9,21 +9,19 @@ import numpy as np
 
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.compiled import inner_kernel, kernel
-from pgmlatent.families.causes.state import (
-    ABSENT,
+from pgmlatent.families.causes.pooled.state import (
     ACTIVITY,
     ALPHA,
-    BLANK,
     LEAK,
     LOG_LIKELIHOOD,
     POWER,
-    PRESENT,
     PROBABILITY_MARGIN,
     STEP,
     STRENGTH,
     CausesState,
     SweepSettings,
 )
+from pgmlatent.families.causes.signs import ABSENT, BLANK, PRESENT
 
 
 @kernel

@@ -10,7 +10,7 @@ import numpy as np
 
 from pgmlatent.core.arrays import Integers
 from pgmlatent.core.compiled import inner_kernel, kernel
-from pgmlatent.families.causes.state import ACTIVITY, ALPHA, CausesState, SweepSettings
+from pgmlatent.families.causes.pooled.state import ACTIVITY, ALPHA, CausesState, SweepSettings
 
 _ALPHA_STEP = 0.7
 

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pgmlatent.core.compiled import SECONDS_PER_CALL
-from pgmlatent.core.parallel import checkpoint
-from pgmlatent.families.causes.activations import update_activations
-from pgmlatent.families.causes.blocks import move_blocks
-from pgmlatent.families.causes.copies import move_copies
-from pgmlatent.families.causes.hyperparameters import tabulate_ratios, update_hyperparameters
-from pgmlatent.families.causes.jumps import jump
-from pgmlatent.families.causes.links import update_links
-from pgmlatent.families.causes.state import CausesState, SweepSettings, with_more_slots
-from pgmlatent.families.causes.sweeps import (
+from pgmlatent.core.parallel import checkpoint, count_steps
+from pgmlatent.families.causes.pooled.activations import update_activations
+from pgmlatent.families.causes.pooled.blocks import move_blocks
+from pgmlatent.families.causes.pooled.copies import move_copies
+from pgmlatent.families.causes.pooled.hyperparameters import tabulate_ratios, update_hyperparameters
+from pgmlatent.families.causes.pooled.jumps import jump
+from pgmlatent.families.causes.pooled.links import update_links
+from pgmlatent.families.causes.pooled.state import CausesState, SweepSettings, with_more_slots
+from pgmlatent.families.causes.pooled.sweeps import (
     SweepRecord,
     Update,
     compiled_sweep,
@@ -74,6 +74,7 @@ class CausesChain:
                 continue
             speed_up = SECONDS_PER_CALL / (time.perf_counter() - started)
             length = int((last - done) * min(speed_up, 4)) + 1
+            count_steps(last - done)
             done = last
             if count:
                 yield record

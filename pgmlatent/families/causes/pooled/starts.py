@@ -3,9 +3,10 @@
 import numpy as np
 
 from pgmlatent.core.arrays import Integers
-from pgmlatent.families.causes.chain import GIBBS, CausesChain
+from pgmlatent.families.causes.pooled.chain import GIBBS, CausesChain
+from pgmlatent.families.causes.pooled.state import CausesState, SweepSettings, new_state
 from pgmlatent.families.causes.prior import CausesHyperparameters
-from pgmlatent.families.causes.state import PRESENT, CausesState, SweepSettings, new_state
+from pgmlatent.families.causes.signs import PRESENT
 
 _FEWEST_CASES = 25
 # Chains start where causes can show: strong, seldom active, and with little leak.

@@ -4,19 +4,17 @@ import math
 
 import numpy as np
 
-from pgmlatent.core.arrays import Floats, Integers
+from pgmlatent.core.arrays import Bits, Floats, Integers
 from pgmlatent.core.compiled import inner_kernel, kernel
-from pgmlatent.families.causes.state import (
-    ABSENT,
+from pgmlatent.families.causes.pooled.state import (
     ACTIVITY,
     ALPHA,
     NEGLIGIBLE,
-    PRESENT,
     STEP,
-    Bits,
     CausesState,
     SweepSettings,
 )
+from pgmlatent.families.causes.signs import ABSENT, PRESENT
 
 
 @kernel

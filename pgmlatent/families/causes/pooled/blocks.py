@@ -15,16 +15,8 @@ import numpy as np
 
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.compiled import inner_kernel, kernel
-from pgmlatent.families.causes.state import (
-    ABSENT,
-    ACTIVITY,
-    ALPHA,
-    BLANK,
-    PRESENT,
-    STEP,
-    CausesState,
-    SweepSettings,
-)
+from pgmlatent.families.causes.pooled.state import ACTIVITY, ALPHA, STEP, CausesState, SweepSettings
+from pgmlatent.families.causes.signs import ABSENT, BLANK, PRESENT
 
 _LARGEST_BLOCK = 3
 _BIT_COUNTS = np.array([pattern.bit_count() for pattern in range(2**_LARGEST_BLOCK)])

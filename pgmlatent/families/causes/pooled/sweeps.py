@@ -9,12 +9,11 @@ import numba
 import numpy as np
 from numba import types
 
-from pgmlatent.core.arrays import Floats, Integers
+from pgmlatent.core.arrays import Bits, Floats, Integers
 from pgmlatent.core.compiled import GENERATOR, callback, inner_kernel, pointer, specialised
-from pgmlatent.families.causes.state import (
+from pgmlatent.families.causes.pooled.state import (
     LOG_LIKELIHOOD,
     POWER,
-    Bits,
     CausesState,
     SweepSettings,
     new_state,

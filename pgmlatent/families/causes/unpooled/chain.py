@@ -1,0 +1,93 @@
+"""A Markov chain of the unpooled model, run in short compiled calls."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlatent.core.arrays import Bits, Floats, Integers
+from pgmlatent.core.parallel import checkpoint, count_steps
+from pgmlatent.families.causes.signs import PRESENT
+from pgmlatent.families.causes.unpooled.rates import RatePriors
+from pgmlatent.families.causes.unpooled.state import UnpooledState, new_state, with_free_slots
+from pgmlatent.families.causes.unpooled.sweeps import Schedule, run_rounds
+
+ROUNDS = 16
+"""The rounds of moves in a sweep."""
+TUNING_ROUNDS = 3
+
+_CELLS_PER_CALL = 1_000_000
+# Chains start where causes can show: strong, seldom active, and with little leak. These are
+# positions in the range of each rate.
+_STRENGTH, _ACTIVITY, _LEAK = 0.6, 0.05, 0.05
+
+
+class UnpooledDraw(NamedTuple):
+    """A copy of a chain's causes, the largest first. The arrays are as in `UnpooledState`."""
+
+    strengths: Floats
+    activities: Floats
+    activations: Bits
+    leaks: Floats
+    alpha: float
+    strength_shape: float
+    log_likelihood: float
+
+
+def starting_state(
+    kinds: Integers, priors: RatePriors, alpha: float, n_causes: int, rng: np.random.Generator
+) -> UnpooledState:
+    """Start each cause with the signs of a random case that has two or more."""
+    is_present = kinds == PRESENT
+    shown = np.flatnonzero(is_present.sum(axis=0) > 1)
+    links = is_present[:, rng.choice(shown, n_causes if len(shown) else 0)].T
+    strength, leak, activity = (
+        prior.low + (prior.high - prior.low) * position
+        for prior, position in zip(priors[:3], (_STRENGTH, _LEAK, _ACTIVITY), strict=True)
+    )
+    activations = np.zeros((len(links), kinds.shape[1]), np.uint8)
+    activities, leaks = np.full(len(links), activity), np.full(len(kinds), leak)
+    return new_state(
+        kinds, links * strength, activities, activations, leaks, alpha, priors.strength.b
+    )
+
+
+class UnpooledChain:
+    """One chain, whose state is given more slots as it needs them."""
+
+    def __init__(
+        self, state: UnpooledState, priors: RatePriors, schedule: Schedule, rng: np.random.Generator
+    ) -> None:
+        self.state, self.priors, self.schedule, self.rng = state, priors, schedule, rng
+
+    def run(self, tune: int, draws: int, thin: int, *, activations: bool) -> Iterator[UnpooledDraw]:
+        """Yield the draws. `tune` is a number of sweeps."""
+        for _ in range(tune):
+            self.sweep(TUNING_ROUNDS)
+        for _ in range(draws):
+            for _ in range(thin):
+                log_likelihood = self.sweep(ROUNDS)
+            state = self.state
+            order = np.argsort(
+                -(state.strengths[: state.n_causes[0]] > 0).sum(axis=1), kind="stable"
+            )
+            yield UnpooledDraw(
+                state.strengths[order],
+                state.activities[order],
+                state.activations[order, : None if activations else 0],
+                state.leaks.copy(),
+                float(state.alpha[0]),
+                float(state.strength_shape[0]),
+                log_likelihood,
+            )
+
+    def sweep(self, rounds: int) -> float:
+        """Make so many rounds of moves, and return the log-likelihood given the activations."""
+        at_once = _CELLS_PER_CALL // (self.state.odds.size + 1) + 1
+        for done in range(0, rounds, at_once):
+            checkpoint()
+            count = min(at_once, rounds - done)
+            self.state = with_free_slots(self.state, count * self.schedule.most_births)
+            log_likelihood = run_rounds(self.state, self.priors, self.schedule, count, self.rng)
+        count_steps(1)
+        return log_likelihood
