@@ -23,7 +23,7 @@ from pgmlatent.families.causes.pooled.chain import DEFAULT_MOVES, GIBBS, CausesC
 from pgmlatent.families.causes.pooled.state import SweepSettings, new_state
 from pgmlatent.families.causes.signs import BLANK
 from pgmlatent.families.causes.unpooled import state as unpooled_state
-from pgmlatent.families.causes.unpooled.chain import ROUNDS, UnpooledChain
+from pgmlatent.families.causes.unpooled.chain import UnpooledChain, rounds_in_a_sweep
 from pgmlatent.families.causes.unpooled.rates import RATE_MARGIN, RatePriors, ScaledBeta
 from pgmlatent.families.causes.unpooled.sweeps import Schedule
 
@@ -42,8 +42,8 @@ class IndianBuffetStep(BlockedStep):
     sweeps : int, default 1
         The number of sweeps in a step.
     moves : int, default 4
-        The number of splits, merges and rewrites that a sweep tries. In the unpooled model, each
-        round of a sweep tries a refit for every four of these.
+        The number of splits, merges and rewrites that a sweep tries. In the unpooled model it is
+        the number of refits in 16 rounds.
     model : pymc.Model, optional
         The default is the model of the enclosing `with` block.
     rng : int or Generator, optional
@@ -157,9 +157,9 @@ class IndianBuffetStep(BlockedStep):
         # A prior of one point keeps the moves from changing the leaks, whatever their values.
         held = ScaledBeta.uniform(0.5, 0.5)
         priors = RatePriors(strength, held, activity, ScaledBeta.uniform(b, b), 0.0, 0.0)
-        schedule = Schedule(refits=-(-self.settings.moves // DEFAULT_MOVES), leaks=0)
+        schedule = Schedule.with_moves(self.settings.moves)._replace(leaks=0)
         chain = UnpooledChain(state, priors, schedule, self.rng)
-        chain.sweep(self.sweeps * ROUNDS)
+        chain.sweep(self.sweeps * rounds_in_a_sweep(len(kinds)))
         state = chain.state
         return state.n_causes[0], [
             state.strengths > 0,

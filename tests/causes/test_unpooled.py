@@ -101,6 +101,12 @@ def test_each_draw_is_one_consistent_state(table):
         assert draw.n_causes == (sizes > 1).sum() == (rates.activities > 0).sum()
 
 
+def test_overfull_chains_shed_their_copies_on_a_large_table():
+    data = oracles.table(plain.cases(TRUTH, 8000, np.random.default_rng(1))[1])
+    trace = brief(data, MODEL, tune=200, initial_causes=30, log_likelihood=False)
+    assert ((trace.posterior.activity > 0.005).sum("cause") == 3).all()
+
+
 def test_draws_do_not_depend_on_cores_or_chunks(table, monkeypatch):
     first = brief(table[:50], MODEL, cores=2)
     monkeypatch.setattr(chain, "_CELLS_PER_CALL", 1)
@@ -199,6 +205,14 @@ def test_plots(disagreeing, kind):
     assert any("finds 1 of these 2" in text for text in texts) == (kind in ("all", "causes"))
     assert any("dashed" in text for text in texts) == (kind == "graph")
     MODEL.summarize(posterior_of([[[[0, 0]]]])).plot(kind).canvas.draw()
+
+
+def test_long_names_that_start_alike_stay_distinct_in_a_plot(disagreeing):
+    names = [f"In the last week, how often did you have symptom {i}" for i in range(6)]
+    figure = MODEL.summarize(disagreeing.assign_coords(sign=names)).plot("causes")
+    assert {label.get_text() for label in figure.axes[0].get_xticklabels()} == {
+        f"…{i}" for i in range(6)
+    }
 
 
 def test_new_cases_match_enumeration():

@@ -26,7 +26,8 @@ PRIOR = pgl.CausesPrior(
     least_activity=0.03,
 )
 MODEL = pgl.HiddenCauses(pooled=False, prior=PRIOR)
-NONE = Schedule(births=0, refits=0, singles=0, pairs=0, leaks=0)
+ALL = Schedule(refits=0.9)
+NONE = Schedule(births=0, refits=0.0, singles=0, pairs=0, leaks=0)
 
 
 def rounds(schedule, count):
@@ -66,7 +67,7 @@ def joint_z(move, model=MODEL, shape=(4, 9), replicates=5000):
 
 
 def refits(*sizes):
-    return NONE._replace(refits=1, refit_sizes=np.array([sizes]))
+    return NONE._replace(refits=1.0, refit_sizes=np.array([sizes]))
 
 
 MOVES = {
@@ -78,7 +79,7 @@ MOVES = {
     "singles": NONE._replace(singles=1),
     "pairs": NONE._replace(pairs=2),
     "leaks": NONE._replace(leaks=2),
-    "all": Schedule(),
+    "all": ALL,
 }
 
 
@@ -91,13 +92,13 @@ def test_each_move_keeps_the_joint_distribution(name):
     "fixed", [{}, {"strength": 0.8, "alpha": 2}, {"leak": 0.1, "activity": 0.3}], ids=str
 )
 def test_default_priors_and_fixed_rates_keep_the_joint_distribution(fixed):
-    assert joint_z(rounds(Schedule(), 5), pgl.HiddenCauses(pooled=False, **fixed)) < 4
+    assert joint_z(rounds(ALL, 5), pgl.HiddenCauses(pooled=False, **fixed)) < 4
 
 
 def test_many_signs_and_cases_keep_the_joint_distribution():
     # The kernels rescale their products after 12 signs and after 1,024 cases.
     model = pgl.HiddenCauses(1, pooled=False, prior=PRIOR)
-    assert joint_z(rounds(Schedule(), 2), model, (16, 1100), 1000) < 4
+    assert joint_z(rounds(ALL, 2), model, (16, 1100), 1000) < 4
 
 
 def test_the_joint_distribution_reveals_a_planted_bug(tmp_path, monkeypatch):

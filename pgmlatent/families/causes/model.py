@@ -148,7 +148,7 @@ class HiddenCauses(SafelyInterrupted):
             One sweep in `thin` is kept.
         moves : int, optional
             The number of splits, merges and rewrites that a sweep of "gibbs" tries. The default is
-            4. In the unpooled model it is the number of refits in a round, by default 1.
+            4. In the unpooled model it is the number of refits in 16 rounds of a sweep.
         temperatures : int, default 1
             The number of temperatures of each chain. More than one gives parallel tempering, which
             is for the pooled model.

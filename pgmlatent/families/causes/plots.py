@@ -1,6 +1,7 @@
 """Plots of a posterior over causes."""
 
 from collections.abc import Mapping, Sequence
+from os.path import commonprefix
 from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
@@ -73,7 +74,7 @@ def _traces(figure: Figure | SubFigure, traces: Mapping[str, Any]) -> None:
         bins = np.arange(chains.min(), chains.max() + 2) - 0.5 if is_count else 30
         left.plot(draws, chains[:, draws].T, linewidth=0.6, alpha=0.7)
         right.hist(list(chains), bins, orientation="horizontal", stacked=True, alpha=0.7)
-        left.set_ylabel(name.replace("n_shared_causes", "n_shared_\ncauses"), size=9)
+        left.set_ylabel(name if len(name) < 12 else "_\n".join(name.rsplit("_", 1)), size=9)
         left.yaxis.set_major_locator(MaxNLocator(4, integer=is_count, min_n_ticks=1))
         left.tick_params(labelsize=8, labelbottom=left is axes[-1, 0])
         left.margins(x=0)
@@ -144,7 +145,7 @@ def _causes(figure: Figure | SubFigure, summary: "CausesSummary") -> None:
     middle.hlines(rows, causes["low"], causes["high"], colours)
     middle.scatter(causes["activity"], rows, 12, colours)
     middle.set_xlim(left=0)
-    image = right.imshow(by_chain, cmap="PuOr_r", vmin=0, vmax=1, aspect="auto")
+    image = right.imshow(by_chain, cmap="RdBu", vmin=0, vmax=1, aspect="auto")
     right.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     right.set_xlabel("chain", size=9)
     figure.colorbar(image, ax=right, ticks=[0, 0.5, 1])
@@ -168,5 +169,13 @@ def _sign_order(summary: "CausesSummary") -> Any:
 def _labels(names: Sequence[str]) -> tuple[Any, list[str]]:
     """Return evenly spaced ticks, and their names cut to a length that fits."""
     ticks = np.arange(0, len(names), -(-len(names) // _MOST_LABELS) or 1)
+    if len({name[: _LONGEST_LABEL - 1] for name in names}) < len(names):
+        # The items of a questionnaire often start alike, and would all be cut to that start.
+        alike = commonprefix([name for name in names if len(name) > _LONGEST_LABEL])
+        alike = alike[: alike.rfind(" ") + 1]
+        names = [
+            name.replace(alike, "…", 1) if alike and name.startswith(alike) else name
+            for name in names
+        ]
     cut = [n if len(n) <= _LONGEST_LABEL else n[: _LONGEST_LABEL - 1] + "…" for n in names]
     return ticks, [cut[tick] for tick in ticks]

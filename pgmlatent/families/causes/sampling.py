@@ -115,7 +115,7 @@ def sample(
     has_likelihood = cases.rows.feasible_groups(wanted, options.chains * options.draws)
     *seeds, last_seed = options.seed.spawn(options.chains + 1)
     sweeps = (options.tune + options.draws) * (options.thin or 1)
-    cost = int(options.temperatures) if is_pooled else unpooled.ROUNDS
+    cost = int(options.temperatures) if is_pooled else unpooled.rounds_in_a_sweep(n_signs)
     chains: list[Any] = options.workers.map(
         partial(
             _run_chain if is_pooled else _run_unpooled_chain, cases.kinds, hyperparameters, options
@@ -180,7 +180,7 @@ def _run_unpooled_chain(
     thin, priors = options.thin or 1, hyperparameters.rate_priors()
     alpha = hyperparameters.filled(np.ones(4))[ALPHA]
     state = unpooled.starting_state(kinds, priors, alpha, n_causes, rng)
-    schedule = Schedule() if options.moves is None else Schedule(refits=int(options.moves))
+    schedule = Schedule.with_moves(options.n_moves)
     chain = unpooled.UnpooledChain(state, priors, schedule, rng)
     draws = []
     for draw in chain.run(

@@ -7,8 +7,8 @@ from pgmlatent.families.causes.pooled.chain import GIBBS, CausesChain
 from pgmlatent.families.causes.pooled.state import CausesState, SweepSettings, new_state
 from pgmlatent.families.causes.prior import CausesHyperparameters
 from pgmlatent.families.causes.signs import PRESENT
+from pgmlatent.families.causes.subsets import growing_subsets
 
-_FEWEST_CASES = 25
 # Chains start where causes can show: strong, seldom active, and with little leak.
 _STARTS_FROM = (0.5, 0.6, 0.01, 0.05)
 _STARTS_TO = (2.0, 0.95, 0.1, 0.2)
@@ -42,24 +42,18 @@ def warm_up_on_subsets(
     tune: int,
     rng: np.random.Generator,
 ) -> tuple[CausesState, int]:
-    """Spend up to half of `tune` on growing subsets, and return the state and sweeps left.
-
-    The barriers between modes grow with the cases, so a poor start is best left while they are few.
-    """
-    order = rng.permutation(kinds.shape[1])
-    halvings = (len(order) // (2 * _FEWEST_CASES)).bit_length()
-    if not halvings or tune < 2 * halvings:
+    """Spend up to half of `tune` on growing subsets, and return the state and sweeps left."""
+    subsets, sweeps = growing_subsets(kinds.shape[1], tune, rng)
+    if not subsets:
         return state, tune
     links = state.links[state.in_use]
     activations = state.activations[state.in_use]
     values = state.values
-    sweeps = tune // (2 * halvings)
-    for halving in range(halvings, 0, -1):
-        subset = order[: len(order) >> halving]
+    for subset in subsets:
         part = new_state(kinds[:, subset], links, activations[:, subset], values)
         (last,) = CausesChain(part, GIBBS, settings, rng).run(0, 1, sweeps, activations=True)
         links = last.links[0, : last.n_columns[0]]
         values = last.values[0]
-        activations = np.zeros((len(links), len(order)), np.uint8)
+        activations = np.zeros((len(links), kinds.shape[1]), np.uint8)
         activations[:, subset] = last.activations[0, : len(links)]
-    return new_state(kinds, links, activations, values), tune - sweeps * halvings
+    return new_state(kinds, links, activations, values), tune - sweeps * len(subsets)

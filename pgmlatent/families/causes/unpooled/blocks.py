@@ -221,16 +221,14 @@ def find_slopes(block: Block, member: int, sign: int) -> None:
     row = block.odds[sign]
     for pattern in range(len(block.weights)):
         slopes, weights = block.slopes[pattern >> member & 1], block.weights[pattern]
-        if not pattern & ~(1 << member):
+        missed, is_first = miss(block, pattern, sign), not pattern & ~(1 << member)
+        if missed == 1 and is_first:  # This is the commonest case, and needs no division.
             for case in range(len(row)):
-                slopes[case] = 0.0
-        missed = miss(block, pattern, sign)
-        if missed == 1:
-            for case in range(len(row)):
-                slopes[case] += weights[case] * row[case]
+                slopes[case] = weights[case] * row[case]
         else:
             for case in range(len(row)):
-                slopes[case] += weights[case] * missed * row[case] / _factor(missed, row[case])
+                slope = weights[case] * missed * row[case] / _factor(missed, row[case])
+                slopes[case] = slope if is_first else slopes[case] + slope
 
 
 @leaf_kernel

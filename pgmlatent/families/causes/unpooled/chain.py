@@ -7,15 +7,17 @@ import numpy as np
 
 from pgmlatent.core.arrays import Bits, Floats, Integers
 from pgmlatent.core.parallel import checkpoint, count_steps
+from pgmlatent.families.causes.draws import Causes
+from pgmlatent.families.causes.likelihood import summed
 from pgmlatent.families.causes.signs import PRESENT
+from pgmlatent.families.causes.subsets import growing_subsets
 from pgmlatent.families.causes.unpooled.rates import RatePriors
 from pgmlatent.families.causes.unpooled.state import UnpooledState, new_state, with_free_slots
 from pgmlatent.families.causes.unpooled.sweeps import Schedule, run_rounds
 
-ROUNDS = 16
-"""The rounds of moves in a sweep."""
-TUNING_ROUNDS = 3
-
+_TUNING_ROUNDS = 2
+_ROUNDS_ON_A_SUBSET = 4
+_PARTICLES = 16
 _CELLS_PER_CALL = 1_000_000
 # Chains start where causes can show: strong, seldom active, and with little leak. These are
 # positions in the range of each rate.
@@ -32,6 +34,11 @@ class UnpooledDraw(NamedTuple):
     alpha: float
     strength_shape: float
     log_likelihood: float
+
+
+def rounds_in_a_sweep(n_signs: int) -> int:
+    """Give a wide table fewer rounds, since a round costs about its signs times its causes."""
+    return min(max(4400 // n_signs**2, 4), 18)
 
 
 def starting_state(
@@ -62,11 +69,10 @@ class UnpooledChain:
 
     def run(self, tune: int, draws: int, thin: int, *, activations: bool) -> Iterator[UnpooledDraw]:
         """Yield the draws. `tune` is a number of sweeps."""
-        for _ in range(tune):
-            self.sweep(TUNING_ROUNDS)
+        self._warm_up(tune)
         for _ in range(draws):
             for _ in range(thin):
-                log_likelihood = self.sweep(ROUNDS)
+                log_likelihood = self.sweep(rounds_in_a_sweep(len(self.state.leaks)))
             state = self.state
             order = np.argsort(
                 -(state.strengths[: state.n_causes[0]] > 0).sum(axis=1), kind="stable"
@@ -80,6 +86,26 @@ class UnpooledChain:
                 float(state.strength_shape[0]),
                 log_likelihood,
             )
+
+    def _warm_up(self, tune: int) -> None:
+        kinds = self.state.kinds
+        subsets, sweeps = growing_subsets(kinds.shape[1], tune, self.rng)
+        for subset in subsets:
+            self._take_cases(kinds[:, subset])
+            for _ in range(sweeps):
+                self.sweep(_ROUNDS_ON_A_SUBSET)
+        self._take_cases(kinds)
+        for _ in range(tune - sweeps * len(subsets)):
+            self.sweep(_TUNING_ROUNDS)
+
+    def _take_cases(self, kinds: Integers) -> None:
+        """Keep the causes, and draw their activations in other cases."""
+        state, count = self.state, self.state.n_causes[0]
+        strengths, activities = state.strengths[:count], state.activities[:count]
+        alpha, shape = state.alpha[0], state.strength_shape[0]
+        causes = Causes((strengths > 0).view(np.uint8), alpha, strengths, state.leaks, activities)
+        (activations,) = summed(kinds, causes, _PARTICLES, 1, self.rng)[1]
+        self.state = new_state(kinds, strengths, activities, activations, state.leaks, alpha, shape)
 
     def sweep(self, rounds: int) -> float:
         """Make so many rounds of moves, and return the log-likelihood given the activations."""

@@ -1,5 +1,6 @@
 """A round of the unpooled sampler, which makes each kind of move a set number of times."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,14 +19,16 @@ from pgmlatent.families.causes.unpooled.updates import (
 
 # The larger refits cost several times as much as the smaller, so they are listed less often.
 _REFIT_SIZES = np.array([(0, 1)] * 10 + [(1, 2)] * 8 + [(2, 2), (2, 3)])
+_ROUNDS_PER_MOVE = 16
 
 
 class Schedule(NamedTuple):
     """How often a round makes each move."""
 
-    births: int = 8
+    births: int = 6
     """Births or deaths of one cause."""
-    refits: int = 1
+    refits: float = 0.25
+    """The mean number of refits."""
     singles: int = 1
     """Updates of one cause, for each cause that there is."""
     pairs: int = 1
@@ -34,9 +37,14 @@ class Schedule(NamedTuple):
     refit_sizes: Integers = _REFIT_SIZES
     """A refit moves between the two numbers of causes in a random row of this."""
 
+    @classmethod
+    def with_moves(cls, moves: int) -> "Schedule":
+        """Return the schedule for the option `moves`, whose default of 4 gives the default here."""
+        return cls(refits=moves / _ROUNDS_PER_MOVE)
+
     @property
     def most_births(self) -> int:
-        return self.births + self.refits
+        return self.births + math.ceil(self.refits)
 
 
 @kernel
@@ -57,7 +65,7 @@ def run_rounds(
             priors.alpha_shape,
             priors.alpha_rate,
         )
-        for move in range(schedule.births + schedule.refits):
+        for move in range(schedule.births + int(schedule.refits + rng.random())):
             sizes, is_refit = (0, 1), move >= schedule.births
             if is_refit:
                 row = schedule.refit_sizes[int(rng.random() * len(schedule.refit_sizes))]
