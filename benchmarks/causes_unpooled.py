@@ -69,21 +69,24 @@ def recovery():
     verdict("tables with a modal count of 6", modes[False].count(6), least=17)
 
 
-def growth():
-    per_case = []
-    for n_cases in sized((600, 6000, 60_000), (20, 40, 80)):
-        data = planted(n_cases, np.random.default_rng(0))
-        options = {"tune": sized(60, 2), "chains": 1, "log_likelihood": False, "random_seed": 0}
-        seconds = seconds_per_pass(
-            lambda draws, data=data, options=options: MODEL.sample(data, draws=draws, **options),
-            2,
-            2 + sized(600_000, 200) // n_cases,
-        )
-        per_case.append(seconds / n_cases)
-        print(f"20 signs, {n_cases:,} cases: {seconds * 1e3:.3g} ms a sweep")
-    verdict(
-        "time for a case among 60,000, over that among 6,000", per_case[2] / per_case[1], most=1.5
+def seconds_a_sweep(n_cases):
+    data, counts = planted(n_cases, np.random.default_rng(0)), []
+
+    def run(draws):
+        options = {"tune": sized(40, 2), "chains": 1, "log_likelihood": False, "random_seed": 0}
+        counts.append(float(MODEL.sample(data, draws=draws, **options).posterior.n_causes.mean()))
+
+    seconds = seconds_per_pass(run, 2, 2 + sized(1_200_000, 200) // n_cases, repeats=2)
+    print(
+        f"20 signs, {n_cases:,} cases: {seconds * 1e3:.3g} ms a sweep, at {counts[-1]:.1f} causes"
     )
+    return seconds
+
+
+def growth():
+    per_case = [seconds_a_sweep(n) / n for n in sized((600, 6000, 60_000), (20, 40, 80))]
+    ratio = per_case[2] / per_case[1]
+    verdict("time for a case among 60,000, over that among 6,000", ratio, most=1.5)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,15 @@ from pgmlatent.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-SLOW = ("causes.md", "gaussian.md", "pymc.md", "scale-out.md", "sem.md", "structure.md")
+SLOW = (
+    "causes.md",
+    "gaussian.md",
+    "pymc.md",
+    "scale-out.md",
+    "sem.md",
+    "structure.md",
+    "unpooled-causes.md",
+)
 NUMBER = r"-?\d+(?:\.\d+)?"
 
 

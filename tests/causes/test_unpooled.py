@@ -103,7 +103,7 @@ def test_each_draw_is_one_consistent_state(table):
 
 def test_overfull_chains_shed_their_copies_on_a_large_table():
     data = oracles.table(plain.cases(TRUTH, 8000, np.random.default_rng(1))[1])
-    trace = brief(data, MODEL, tune=200, initial_causes=30, log_likelihood=False)
+    trace = brief(data, MODEL, tune=1000, chains=2, initial_causes=30, log_likelihood=False)
     assert ((trace.posterior.activity > 0.005).sum("cause") == 3).all()
 
 
@@ -195,6 +195,13 @@ def test_causes_that_every_chain_finds_are_told_from_the_rest(disagreeing):
     assert "cause_1: activity 0.200, support by chain 1.00 1.00" in agreed
     assert "cause_2: activity 0.200, support by chain 0.80 0.10" in others
     assert "one chain" in MODEL.summarize(disagreeing.isel(chain=[0])).notes[-1]
+
+
+def test_two_versions_of_one_cause_are_not_both_agreed():
+    one, other, none = [0.9, 0.9, 0.9, 0.9, 0], [0, 0.9, 0.9, 0.9, 0.9], [0] * 5
+    for n_both, n_agreed in ((8, 1), (12, 2)):
+        draws = [[one, other]] * n_both + [[one, none], [other, none]] * (10 - n_both // 2)
+        assert len(MODEL.summarize(posterior_of([draws, draws])).agreed) == n_agreed
 
 
 @pytest.mark.parametrize("kind", ["all", "causes", "graph", "shared", "traces"])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmlatent.core.arrays import Bits, Floats, Integers
+from pgmlatent.core.arrays import Bits, Flags, Floats, Integers
 from pgmlatent.families.causes.draws import in_parts
 
 _REFINEMENTS = 3
@@ -33,11 +33,15 @@ def matches(ours: Bits, theirs: Bits) -> tuple[Integers, Integers]:
     """Return the best pairing of two sets of causes. A pair must share most of its signs."""
     from scipy.optimize import linear_sum_assignment
 
-    common = ours.astype(float) @ theirs.T.astype(float)
-    jaccard = common / (ours.sum(axis=1)[:, None] + theirs.sum(axis=1) - common)
+    jaccard = _jaccard(ours, theirs)
     rows, columns = linear_sum_assignment(jaccard * (jaccard > 0.5), maximize=True)
     is_alike = jaccard[rows, columns] > 0.5
     return rows[is_alike], columns[is_alike]
+
+
+def _jaccard(ours: Bits, theirs: Bits) -> Floats:
+    common = ours.astype(float) @ theirs.T.astype(float)
+    return common / (ours.sum(axis=1)[:, None] + theirs.sum(axis=1) - common)
 
 
 def partners(causes: Bits, links: Bits) -> Integers:
@@ -67,8 +71,31 @@ def frequent_causes(links: Bits, shared_by_chain: Floats) -> Bits:
         candidates = _by_majority(central_draw(chain, shared), chain)
         candidates = candidates[(partners(candidates, chain) >= 0).mean(axis=0) >= 0.5]
         causes = np.vstack([causes, np.delete(candidates, matches(causes, candidates)[1], axis=0)])
-    causes = _by_majority(causes, links.reshape(-1, *links.shape[2:]))
-    return largest_first(causes)
+    together = links.reshape(-1, *links.shape[2:])
+    while True:
+        causes = _by_majority(causes, together)
+        is_found = partners(causes, together).reshape(*links.shape[:2], len(causes)) >= 0
+        variants = _variants(causes, is_found)
+        if not len(variants):
+            return largest_first(causes)
+        causes = np.delete(causes, variants[is_found.sum(axis=(0, 1))[variants].argmin()], axis=0)
+
+
+def _variants(causes: Bits, is_found: Flags) -> Integers:
+    """Return the causes that share the support of a similar one. `is_found` is by chain and draw.
+
+    Two such causes are really one if no chain usually has both at once, or if they take turns in a
+    chain in which each has the support of half the draws.
+    """
+    found = is_found.astype(float)
+    are_together = found.mT @ found / found.shape[1] >= 0.5
+    is_frequent = found.mean(axis=1) >= 0.5
+    take_turns = is_frequent[:, :, None] & is_frequent[:, None] & ~are_together
+    are_one = (take_turns.any(axis=0) | ~are_together.any(axis=0)) & (
+        _jaccard(causes, causes) > 0.5
+    )
+    np.fill_diagonal(are_one, False)
+    return np.flatnonzero(are_one.any(axis=1))
 
 
 def _by_majority(causes: Bits, links: Bits) -> Bits:

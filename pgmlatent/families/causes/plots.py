@@ -1,7 +1,7 @@
 """Plots of a posterior over causes."""
 
 from collections.abc import Mapping, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
@@ -171,8 +171,10 @@ def _labels(names: Sequence[str]) -> tuple[Any, list[str]]:
     ticks = np.arange(0, len(names), -(-len(names) // _MOST_LABELS) or 1)
     if len({name[: _LONGEST_LABEL - 1] for name in names}) < len(names):
         # The items of a questionnaire often start alike, and would all be cut to that start.
-        alike = commonprefix([name for name in names if len(name) > _LONGEST_LABEL])
-        alike = alike[: alike.rfind(" ") + 1]
+        words = zip(
+            *(name.split(" ")[:-1] for name in names if len(name) > _LONGEST_LABEL), strict=False
+        )
+        alike = "".join(f"{same[0]} " for same in takewhile(lambda w: len({*w}) == 1, words))
         names = [
             name.replace(alike, "…", 1) if alike and name.startswith(alike) else name
             for name in names

@@ -7,15 +7,13 @@ import numpy as np
 
 from pgmlatent.core.arrays import Integers
 
-_FEWEST_CASES = 25
-
 
 def growing_subsets(
-    n_cases: int, tune: int, rng: np.random.Generator
+    n_cases: int, fewest: int, tune: int, rng: np.random.Generator
 ) -> tuple[list[Integers], int]:
-    """Return nested subsets that double in size, and the sweeps for each, in half of `tune`."""
+    """Return subsets of `fewest` cases or more, and the sweeps for each, in half of `tune`."""
     order = rng.permutation(n_cases)
-    halvings = (n_cases // (2 * _FEWEST_CASES)).bit_length()
+    halvings = (n_cases // (2 * fewest)).bit_length()
     if not halvings or tune < 2 * halvings:
         return [], 0
     return [order[: n_cases >> n] for n in range(halvings, 0, -1)], tune // (2 * halvings)

@@ -84,19 +84,19 @@ class CausesSummary(Reported):
 
     n_causes: pd.Series
     n_shared_causes: pd.Series
-    r_hat: float
     shared: pd.DataFrame
     parameters: pd.DataFrame
     graph: Graph
-    causes: pd.DataFrame
-    links: pd.DataFrame
-    leaks: pd.DataFrame
     cause_support: pd.Series
-    chain_support: pd.DataFrame
     support: pd.DataFrame
     activations: pd.DataFrame | None
     missing: pd.DataFrame | None
     notes: tuple[str, ...]
+    r_hat: float = np.nan
+    causes: pd.DataFrame = field(default_factory=pd.DataFrame)
+    links: pd.DataFrame = field(default_factory=pd.DataFrame)
+    leaks: pd.DataFrame = field(default_factory=pd.DataFrame)
+    chain_support: pd.DataFrame = field(default_factory=pd.DataFrame)
     _draws: CauseDraws = field(repr=False)
 
     def plot(self, kind: str = "all") -> "Figure":

@@ -9,6 +9,7 @@ from pgmlatent.families.causes.prior import CausesHyperparameters
 from pgmlatent.families.causes.signs import PRESENT
 from pgmlatent.families.causes.subsets import growing_subsets
 
+_FEWEST_CASES = 25
 # Chains start where causes can show: strong, seldom active, and with little leak.
 _STARTS_FROM = (0.5, 0.6, 0.01, 0.05)
 _STARTS_TO = (2.0, 0.95, 0.1, 0.2)
@@ -43,7 +44,7 @@ def warm_up_on_subsets(
     rng: np.random.Generator,
 ) -> tuple[CausesState, int]:
     """Spend up to half of `tune` on growing subsets, and return the state and sweeps left."""
-    subsets, sweeps = growing_subsets(kinds.shape[1], tune, rng)
+    subsets, sweeps = growing_subsets(kinds.shape[1], _FEWEST_CASES, tune, rng)
     if not subsets:
         return state, tune
     links = state.links[state.in_use]

@@ -16,7 +16,10 @@ from pgmlatent.families.causes.unpooled.state import UnpooledState, new_state, w
 from pgmlatent.families.causes.unpooled.sweeps import Schedule, run_rounds
 
 _TUNING_ROUNDS = 2
-_ROUNDS_ON_A_SUBSET = 4
+_ROUNDS_ON_A_SUBSET = 6
+_MORE_REFITS = 8
+_FEWEST_CASES = 400
+"""A smaller subset would lose the rare causes, which are slow to come back."""
 _PARTICLES = 16
 _CELLS_PER_CALL = 1_000_000
 # Chains start where causes can show: strong, seldom active, and with little leak. These are
@@ -38,7 +41,7 @@ class UnpooledDraw(NamedTuple):
 
 def rounds_in_a_sweep(n_signs: int) -> int:
     """Give a wide table fewer rounds, since a round costs about its signs times its causes."""
-    return min(max(4400 // n_signs**2, 4), 18)
+    return min(max(4400 // n_signs**2, 4), 15)
 
 
 def starting_state(
@@ -88,12 +91,15 @@ class UnpooledChain:
             )
 
     def _warm_up(self, tune: int) -> None:
-        kinds = self.state.kinds
-        subsets, sweeps = growing_subsets(kinds.shape[1], tune, self.rng)
+        kinds, schedule = self.state.kinds, self.schedule
+        subsets, sweeps = growing_subsets(kinds.shape[1], _FEWEST_CASES, tune, self.rng)
+        # It is the refits that merge the copies in an overfull start.
+        self.schedule = schedule._replace(refits=schedule.refits * _MORE_REFITS)
         for subset in subsets:
             self._take_cases(kinds[:, subset])
             for _ in range(sweeps):
                 self.sweep(_ROUNDS_ON_A_SUBSET)
+        self.schedule = schedule
         self._take_cases(kinds)
         for _ in range(tune - sweeps * len(subsets)):
             self.sweep(_TUNING_ROUNDS)
