@@ -1,5 +1,6 @@
 """The command `causes`."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,7 +32,7 @@ def causes(
         bool, Option("--pooled/--unpooled", help="Whether all causes and signs share their rates.")
     ] = True,
     prior: Annotated[
-        options.Words, Option(help="leak=1,20 or least_strength=0.3. Repeat it for more.")
+        options.Words, Option(help="leak=1,20 or least_strength=0.5. Repeat it for more.")
     ] = None,
     alpha: Annotated[float | None, Option(help="Fix a sign's prior mean number of causes.")] = None,
     strength: Annotated[float | None, Option(help="Fix P(a cause produces its sign).")] = None,
@@ -93,7 +94,8 @@ def _prior(words: options.Words) -> CausesPrior:
             numbers = np.array(text.split(","), float).reshape(2 if is_pair else ())
         except ValueError:
             example = f"{name}=1,9" if is_pair else f"{name}=0.1"
-            raise SpecError(f"Write --prior as in {example}; got {word!r}.") from None
+            fixing = f" To fix its value, use --{name}." if name in HYPERPARAMETERS else ""
+            raise SpecError(f"Write --prior as in {example}; got {word!r}.{fixing}") from None
         settings[name] = numbers.tolist()
     return CausesPrior(**settings)
 
@@ -121,6 +123,7 @@ def _output(summary: CausesSummary, trace: Any, is_pooled: bool) -> outputs.Comm
         }
         for cause, entry in summary.causes.to_dict("index").items()
     }
+    summary = replace(summary, notes=tuple(map(options.with_flags, summary.notes)))
     record = {
         "n_rows": trace["observed_data"].sizes["row"],
         "n_causes": summary.n_causes.to_dict(),

@@ -78,7 +78,7 @@ def test_the_stated_error_is_the_true_one(monkeypatch):
     assert 0 < rows().standard_error <= 0.05
     monkeypatch.setattr(likelihood, "_CHECKING_FACTOR", 128)
     monkeypatch.setattr(likelihood, "_PARTICLES", (2,))
-    assert "lowers the elpd" in rows().warnings[0]
+    assert "lowers the elpd" in rows().warnings(15)[0]
 
 
 def test_the_pooled_model_has_it_on_request(data):

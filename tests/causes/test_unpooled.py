@@ -149,6 +149,8 @@ def test_a_prior_that_is_left_out_has_the_unpooled_default():
     assert (partial.strength, partial.activity) == ((1, 1), MODEL.prior.activity)
     assert (partial.strength_shape, MODEL.prior.strength_shape) == (None, (0.3, 2))
     assert MODEL.prior.activity == (1, 4) != pgl.HiddenCauses().prior.activity
+    sent = pickle.loads(pickle.dumps(pgl.CausesPrior()))
+    assert pgl.HiddenCauses(pooled=False, prior=sent).prior == MODEL.prior
     assert repr(MODEL) == "HiddenCauses(pooled=False)"
 
 
@@ -159,6 +161,12 @@ def test_tiny_and_constant_tables(signs):
     assert summary.n_causes.sum() == pytest.approx(1)
     assert summary.activations.notna().all(axis=None)
     assert "Causes that every chain finds" in repr(summary)
+
+
+def test_signs_that_are_nearly_always_present_get_a_note(table):
+    data = table[:100].assign(always=1)
+    assert "Few cases lack 'always'," in MODEL.summarize(brief(data, MODEL)).notes[-1]
+    assert "Few cases" not in repr(MODEL.summarize(brief(data.assign(always=0), MODEL)))
 
 
 def test_extreme_values_stay_finite(table):
@@ -194,6 +202,7 @@ def test_causes_that_every_chain_finds_are_told_from_the_rest(disagreeing):
     agreed, others = repr(summary).split("Causes that only some chains find: 1")
     assert "cause_1: activity 0.200, support by chain 1.00 1.00" in agreed
     assert "cause_2: activity 0.200, support by chain 0.80 0.10" in others
+    assert list(MODEL.summarize(disagreeing.assign_coords(chain=[1, 3])).chain_support) == [1, 3]
     assert "one chain" in MODEL.summarize(disagreeing.isel(chain=[0])).notes[-1]
 
 

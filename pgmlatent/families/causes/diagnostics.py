@@ -5,12 +5,14 @@ import numpy as np
 from pgmlatent.core.arrays import Bits
 from pgmlatent.core.errors import listed
 from pgmlatent.families.causes.draws import CauseDraws
-from pgmlatent.families.causes.signs import BLANK, SignCases
+from pgmlatent.families.causes.signs import ABSENT, BLANK, PRESENT, SignCases
 from pgmlatent.inference.mixing import unmixed
 
 _MOST_PAIRS = 20
 _LEAST_GAP = 0.25
 _LEAST_DRAWS = 4
+_FEWEST_ABSENCES = 50
+_PRESENCES_TO_AN_ABSENCE = 4
 
 
 def data_warnings(cases: SignCases) -> list[str]:
@@ -22,6 +24,19 @@ def data_warnings(cases: SignCases) -> list[str]:
     if not unseen:
         return []
     return [f"The table has no value for {listed(unseen)}: any links are guesses."]
+
+
+def common_sign_notes(cases: SignCases) -> list[str]:
+    """Return a note on signs that are too seldom absent to rule out an unpooled link."""
+    absent, present = ((cases.kinds == kind).sum(axis=1) for kind in (ABSENT, PRESENT))
+    is_common = (absent < _FEWEST_ABSENCES) & (present > _PRESENCES_TO_AN_ABSENCE * absent)
+    common = [sign for sign, flag in zip(cases.signs, is_common, strict=True) if flag]
+    if not common:
+        return []
+    return [
+        f"Few cases lack {listed(common)}, so any links to those signs, and any causes of them "
+        "alone, come mostly from the prior. Leave them out, or swap their 0 and 1."
+    ]
 
 
 def graph_notes(links: Bits) -> tuple[str, ...]:

@@ -69,6 +69,8 @@ class CauseDraws:
     rates: Mapping[str, Floats]
     """An array for each of `HYPERPARAMETERS`, and for `STRENGTH_SHAPE` if that is learned."""
     log_likelihood: Floats | None
+    chains: Any = None
+    """The labels of the chains, or None to number them."""
 
     @property
     def is_pooled(self) -> bool:

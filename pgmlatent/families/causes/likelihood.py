@@ -26,11 +26,10 @@ class RowLikelihoods(NamedTuple):
     values: Floats
     standard_error: float
 
-    @property
-    def warnings(self) -> tuple[str, ...]:
+    def warnings(self, n_cases: int) -> tuple[str, ...]:
         if self.standard_error <= 2 * _TARGET_ERROR:
             return ()
-        bias = self.standard_error**2 * self.values.shape[1]
+        bias = self.standard_error**2 * n_cases
         return (
             "There are so many causes that a row's log-likelihood has a standard error of "
             f"{self.standard_error:.2f}, which lowers the elpd of az.loo by about {bias:,.0f}.",

@@ -20,7 +20,7 @@ from pgmlatent.families.causes.signs import encode, read_kinds, sign_names
 from pgmlatent.families.causes.simulation import simulate, simulate_from_posterior
 from pgmlatent.families.causes.summary import CausesSummary, summarize
 from pgmlatent.families.causes.traces import read_draws
-from pgmlatent.inference.traces import read_notes
+from pgmlatent.inference.traces import MOST_VALUES, read_notes
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -231,8 +231,8 @@ class HiddenCauses(SafelyInterrupted):
     ) -> pd.Series:
         """Compute the log of each row's posterior predictive probability.
 
-        It averages over up to 1,000 draws. The sum over a row's activations is exact for up to
-        eight causes, and is otherwise an unbiased estimate.
+        It averages over up to 1,000 draws, and fewer beyond 100,000 rows. The sum over a row's
+        activations is exact for up to eight causes, and is otherwise an unbiased estimate.
 
         Parameters
         ----------
@@ -246,13 +246,17 @@ class HiddenCauses(SafelyInterrupted):
         Returns
         -------
         Series
-            One value for each row. A row that has no values gets 0.
+            One value for each row. A row that has no values gets 0. In `attrs`, "standard_error" is
+            that of a typical row's estimate in one draw, which the average reduces.
         """
         draws, data = read_draws(posterior), as_frame(data)
         kinds, seed = read_kinds(data, draws.signs), seed_sequence(random_seed)
-        values = row_likelihoods(draws, draws.spaced(_MOST_DRAWS), kinds, seed, Workers()).values
-        means = np.logaddexp.reduce(values) - np.log(len(values))
-        return pd.Series(means, data.index, name="log_likelihood")
+        count = np.clip(MOST_VALUES // max(len(data), 1), 1, _MOST_DRAWS)
+        rows = row_likelihoods(draws, draws.spaced(count), kinds, seed, Workers())
+        means = np.logaddexp.reduce(rows.values) - np.log(len(rows.values))
+        result = pd.Series(means, data.index, name="log_likelihood")
+        result.attrs["standard_error"] = rows.standard_error
+        return result
 
     def predict(
         self, data: pd.DataFrame, node: str, *, posterior: Any, random_seed: RandomSeed = None

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 KINDS = ("all", "traces", "shared", "graph", "causes")
 
 _MOST_LABELS = 60
+_MOST_CHAIN_LABELS = 8
 _MOST_POINTS = 2000
 _LONGEST_LABEL = 28
 
@@ -146,7 +147,8 @@ def _causes(figure: Figure | SubFigure, summary: "CausesSummary") -> None:
     middle.scatter(causes["activity"], rows, 12, colours)
     middle.set_xlim(left=0)
     image = right.imshow(by_chain, cmap="RdBu", vmin=0, vmax=1, aspect="auto")
-    right.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ticks = np.arange(0, by_chain.shape[1], -(-by_chain.shape[1] // _MOST_CHAIN_LABELS))
+    right.set_xticks(ticks, by_chain.columns[ticks])
     right.set_xlabel("chain", size=9)
     figure.colorbar(image, ax=right, ticks=[0, 0.5, 1])
     n_agreed = len(summary.agreed)

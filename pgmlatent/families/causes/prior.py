@@ -1,6 +1,6 @@
 """The priors of the hyperparameters, and the Indian buffet prior on the links."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -15,7 +15,14 @@ from pgmlatent.families.causes.unpooled.rates import RatePriors, ScaledBeta
 
 type Pair = tuple[float, float]
 
-_LEFT_OUT = (1.0, 1.0)
+
+class _LeftOut(tuple[float, float]):
+    """A default, which the unpooled model tells from an equal pair even after pickling."""
+
+    __slots__ = ()
+
+
+_LEFT_OUT = _LeftOut((1.0, 1.0))
 _UNPOOLED_ACTIVITY = (1.0, 4.0)
 _UNPOOLED_STRENGTH_SHAPE = (0.3, 2.0)
 _LEAST_UNPOOLED_SHAPE = 0.3
@@ -56,7 +63,6 @@ class CausesPrior:
     least_strength: float = 0.3
     least_activity: float = 0.0
     mean_columns: float = 10.0
-    _left_out: tuple[str, ...] = field(default=(), init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         for name in ("least_strength", "least_activity"):
@@ -65,8 +71,7 @@ class CausesPrior:
                 raise SpecError(f"{name} must be at least 0, and below 1; got {least!r}.")
         for name in HYPERPARAMETERS:
             pair = getattr(self, name)
-            if pair is _LEFT_OUT:
-                object.__setattr__(self, "_left_out", (*self._left_out, name))
+            if isinstance(pair, _LeftOut):
                 continue
             is_sequence = isinstance(pair, tuple | list | np.ndarray)
             if not is_sequence or np.array(pair, object).shape != (2,):
@@ -181,7 +186,10 @@ class CausesHyperparameters:
 def _for_pooled(prior: CausesPrior) -> CausesPrior:
     for name in (STRENGTH_SHAPE, "least_strength", "least_activity"):
         if getattr(prior, name) != getattr(CausesPrior, name):
-            raise SpecError(f"{name} is for the unpooled model. Leave it out, or set pooled=False.")
+            raise SpecError(
+                f"The prior has {name}, which is for the unpooled model. Use a prior without it, "
+                "or set pooled=False."
+            )
     return prior
 
 
@@ -192,9 +200,11 @@ def _for_unpooled(prior: CausesPrior) -> CausesPrior:
                 f"In the unpooled model, both numbers in the prior of {name} must be at least "
                 f"{_LEAST_UNPOOLED_SHAPE}; got {pair!r}."
             )
-    if "strength" in prior._left_out and prior.strength_shape is None:
+    if isinstance(prior.strength, _LeftOut) and prior.strength_shape is None:
         prior = replace(prior, strength_shape=_UNPOOLED_STRENGTH_SHAPE)
-    return replace(prior, activity=_UNPOOLED_ACTIVITY) if "activity" in prior._left_out else prior
+    if isinstance(prior.activity, _LeftOut):
+        prior = replace(prior, activity=_UNPOOLED_ACTIVITY)
+    return prior
 
 
 def checked_value(name: str, value: Any) -> float:

@@ -140,8 +140,10 @@ def sample(
         pointwise = rows.values.reshape(options.chains, options.draws, -1)
         groups["log_likelihood"] = cases.rows.log_likelihood_group(pointwise, {})
         groups["log_likelihood"].attrs["standard_error"] = rows.standard_error
-        late += rows.warnings
+        late += rows.warnings(n_cases)
     warn(*late)
+    if not is_pooled:
+        late += tuple(diagnostics.common_sign_notes(cases))
     return with_notes(as_tree(groups, options.method), (*early, *late))
 
 

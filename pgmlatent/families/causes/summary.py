@@ -165,7 +165,9 @@ def summarize(
         links=link_table,
         leaks=_intervals(leaks, "mean").set_axis(signs),
         cause_support=cause_table["support"],
-        chain_support=pd.DataFrame(matched.chain_support, causes).rename_axis(columns="chain"),
+        chain_support=pd.DataFrame(matched.chain_support, causes, draws.chains).rename_axis(
+            columns="chain"
+        ),
         support=pd.DataFrame(matched.link_support.T, signs, causes),
         activations=activations,
         missing=missing,

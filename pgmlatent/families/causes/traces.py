@@ -145,4 +145,6 @@ def read_draws(trace: Any) -> CauseDraws:
         raise SpecError("The posterior has no draws.")
     log_likelihood = read("log_likelihood") if "log_likelihood" in group else None
     signs = tuple(map(str, group["sign"].values))
-    return CauseDraws(signs, (links > 0).view(np.uint8), rates, log_likelihood)
+    return CauseDraws(
+        signs, (links > 0).view(np.uint8), rates, log_likelihood, group["chain"].values
+    )
