@@ -11,7 +11,7 @@ from pgmlatent.families.causes.unpooled.proposals import Proposal
 from pgmlatent.families.causes.unpooled.rates import RatePriors, log_density, position_of
 from pgmlatent.families.causes.unpooled.state import UnpooledState
 
-TRIES = 6
+_TRIES = 6
 
 
 @inner_kernel
@@ -21,7 +21,7 @@ def jump(
     sizes: tuple[int, int],
     is_fitted: bool,
     rng: np.random.Generator,
-) -> bool:
+) -> None:
     """Take out as many causes as one of `sizes` says, and propose as many as the other says.
 
     The proposals for both sizes are made from the causes that remain, and are then the same in both
@@ -29,7 +29,7 @@ def jump(
     """
     size, other_size = sizes if rng.random() < 0.5 else sizes[::-1]
     if size > state.n_causes[0]:
-        return False
+        return
     block = blocks.new_block(state, priors, size)
     other_block = blocks.new_block(state, priors, other_size)
     blocks.take(state, block, -1, rng)
@@ -40,17 +40,14 @@ def jump(
         proposal = proposals.newborn(size, len(state.leaks))
         other_proposal = proposals.newborn(other_size, len(state.leaks))
     log_weight = _log_weight(state, priors, proposal, block)
-    moved = False
-    for _ in range(TRIES):
+    for _ in range(_TRIES):
         proposals.draw(other_proposal, priors, other_block, rng)
         other_log_weight = _log_weight(state, priors, other_proposal, other_block)
         if other_log_weight - log_weight > -rng.standard_exponential():
             block, other_block = other_block, block
             proposal, other_proposal = other_proposal, proposal
             log_weight = other_log_weight
-            moved = not moved
     blocks.put(state, block, rng)
-    return moved
 
 
 @inner_kernel
