@@ -159,7 +159,7 @@ class AnnealedEvidence(TwoWayEvidence):
             return False
         gap = self.weights.gap if self._is_two_way else replicates.spread(self.weights.forward) ** 2
         if self.n_steps < _MOST_STEPS and (gap > _WORTH_LENGTHENING or self.warnings):
-            wanted = int(self.n_steps * np.clip(np.nan_to_num(gap) / _PLANNED_GAP, 2, 3.5))
+            wanted = int(self.n_steps * np.clip(np.nan_to_num(gap / _PLANNED_GAP), 2, 3.5))
             steps = pace.affordable(wanted, _FIRST_RUNS * self._run_cost(wanted) / wanted * 1.3)
             if steps >= 1.5 * self.n_steps:
                 self._lengthen(steps)
