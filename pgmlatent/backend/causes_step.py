@@ -32,8 +32,7 @@ class IndianBuffetStep(BlockedStep):
     """A PyMC step method for the `links` and `activations` of `HiddenCauses.to_pymc`.
 
     It updates them given the hyperparameters. In the unpooled model it also updates `strength` and
-    `activity`. `pm.sample` picks it by itself, so pass it as `step=`
-    only to change its settings.
+    `activity`. `pm.sample` picks it by itself, so pass it as `step=` only to change its settings.
 
     Parameters
     ----------

@@ -60,6 +60,12 @@ def of_partners(values: Any, positions: Integers) -> Floats:
     return gathered
 
 
+def link_counts(links: Bits, positions: Integers) -> Integers:
+    """Count the draws in which each cause's partner has each sign, as (causes, signs)."""
+    gathered = links[np.arange(len(links))[:, None], positions]
+    return gathered.sum(axis=0, dtype=int, where=(positions >= 0)[..., None])
+
+
 def frequent_causes(links: Bits, shared_by_chain: Floats) -> Bits:
     """Return causes that half the draws of some chain have. `links` starts with (chains, draws).
 
@@ -102,7 +108,7 @@ def _by_majority(causes: Bits, links: Bits) -> Bits:
     """Repeatedly give each cause the links that most of its partners have, and two at least."""
     for _ in range(_REFINEMENTS if len(causes) else 0):
         positions = partners(causes, links)
-        votes = np.nansum(of_partners(links, positions), axis=0)
+        votes = link_counts(links, positions)
         is_common = (2 * votes > (positions >= 0).sum(axis=0)[:, None]).astype(np.uint8)
         causes = np.where(is_common.sum(axis=1, keepdims=True) > 1, is_common, causes)
     return causes

@@ -73,8 +73,7 @@ class CausesPrior:
             pair = getattr(self, name)
             if isinstance(pair, _LeftOut):
                 continue
-            is_sequence = isinstance(pair, tuple | list | np.ndarray)
-            if not is_sequence or np.array(pair, object).shape != (2,):
+            if not _is_pair(pair):
                 distribution = "(shape, rate) of a Gamma" if name == "alpha" else "(a, b) of a Beta"
                 raise SpecError(
                     f"The prior of {name} is the pair {distribution}; got {pair!r}. To fix its "
@@ -88,8 +87,12 @@ class CausesPrior:
             raise SpecError(f"mean_columns must be above 1; got {self.mean_columns!r}.")
 
 
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple | list | np.ndarray) and np.array(value, object).shape == (2,)
+
+
 def _checked_range(ends: Any) -> Pair:
-    if isinstance(ends, tuple | list | np.ndarray) and np.array(ends, object).shape == (2,):
+    if _is_pair(ends):
         low, high = (positive_number("Each end of strength_shape", end) for end in ends)
         if _LEAST_UNPOOLED_SHAPE <= low < high:
             return low, high

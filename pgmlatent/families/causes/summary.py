@@ -210,8 +210,9 @@ class _MatchedDraws:
 
     @cached_property
     def link_support(self) -> Floats:
-        links = matching.of_partners(self.draws.links[self.places], self.partners)
-        return np.nansum(links, axis=0) / len(links)
+        return matching.link_counts(self.draws.links[self.places], self.partners) / len(
+            self.partners
+        )
 
     def cause_table(self, names: pd.Index) -> pd.DataFrame:
         activities = self.draws.rates["activity"][self.places].reshape(len(self.partners), -1)
@@ -222,13 +223,14 @@ class _MatchedDraws:
         return table.set_axis(names)
 
     def link_table(self, edges: list[tuple[str, str, str]]) -> pd.DataFrame:
-        strengths = self.draws.rates["strength"][self.places]
-        if self.draws.is_pooled:
-            strengths = self.draws.links[self.places] * strengths[:, None, None]
-        is_link = self.causes > 0
-        strengths = matching.of_partners(strengths, self.partners)[:, is_link]
-        table = _intervals(np.where(strengths > 0, strengths, np.nan), "strength")
-        table.insert(0, "support", self.link_support[is_link])
+        causes, signs = np.nonzero(self.causes)
+        chains, draws = (place[:, None] for place in self.places)
+        positions = self.partners[:, causes]
+        entries = chains, draws, positions, signs
+        strengths = self.draws.rates["strength"][entries[:2] if self.draws.is_pooled else entries]
+        has_link = (positions >= 0) & (self.draws.links[entries] > 0)
+        table = _intervals(np.where(has_link, strengths, np.nan), "strength")
+        table.insert(0, "support", self.link_support[causes, signs])
         pairs = [(cause, sign) for cause, _, sign in edges]
         return table.set_axis(pd.MultiIndex.from_tuples(pairs, names=["cause", "sign"]))
 
