@@ -37,6 +37,8 @@ from pgmlatent.model.results import Fit, VariationalFit
 from pgmlatent.priors.normal_wishart import NormalWishartPrior
 from pgmlatent.structure.enumeration import bipartite_structures
 from pgmlatent.structure.learning import learn_structure
+from pgmlatent.structure.posterior.result import StructurePosterior
+from pgmlatent.structure.posterior.sampling import sample_structures
 from pgmlatent.structure.result import StructureFit
 
 if TYPE_CHECKING:
@@ -78,6 +80,7 @@ __all__ = [
     "StateSpaceModel",
     "StateSpacePrior",
     "StructureFit",
+    "StructurePosterior",
     "VariationalFit",
     "bipartite_structures",
     "compare",
@@ -90,6 +93,7 @@ __all__ = [
     "read_graph",
     "read_network",
     "read_table",
+    "sample_structures",
     "simulate_sightings",
     "write_network",
 ]

@@ -27,6 +27,7 @@ from pgmlatent.graph.graph import in_either_syntax
 from pgmlatent.graph.lavaan_syntax import is_lavaan
 from pgmlatent.io.fits import load
 from pgmlatent.io.networks import DOT_SUFFIXES, READERS, read_graph_file, read_network
+from pgmlatent.structure.posterior.result import StructurePosterior
 
 type Network = DiscreteNetwork | GaussianNetwork | BayesianNetwork
 
@@ -173,7 +174,15 @@ def _latent_classes(table: InputTable, classes: str, roles: ClassRoles) -> dict[
 
 
 def _fitted_network(path: Path) -> Network:
-    return load(path).model if path.suffix.lower() == ".nc" else read_network(path)
+    if path.suffix.lower() != ".nc":
+        return read_network(path)
+    saved = load(path)
+    if isinstance(saved, StructurePosterior):
+        raise DataError(
+            f"{path} holds a posterior over graphs, and not one network. Open it in Python with "
+            "pgl.load, and call its query."
+        )
+    return saved.model
 
 
 def assignments(words: Words, network: Network) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import pandas as pd
 from typer import Option
@@ -15,11 +15,18 @@ from pgmlatent.core.errors import SpecError
 from pgmlatent.io.networks import DOT_SUFFIXES, WRITERS
 from pgmlatent.io.text import write_text
 from pgmlatent.structure.learning import SEARCH_TREE_SIZE, learn_structure
+from pgmlatent.structure.posterior.result import StructurePosterior
+from pgmlatent.structure.posterior.sampling import sample_structures
 from pgmlatent.structure.result import StructureFit
 
 _SPEC_SUFFIXES = (".txt", ".dag")
 _GAUSSIAN_SUFFIXES = (*_SPEC_SUFFIXES, *DOT_SUFFIXES, *outputs.GAUSSIAN_FIT_SUFFIXES)
 _SUFFIXES = (*_GAUSSIAN_SUFFIXES, *WRITERS)
+_POSTERIOR_SUFFIXES = (".nc", *outputs.COMPARE_SUFFIXES)
+
+_SCORES = "bic (the default), bdeu or k2. With --posterior: auto (the default), bdeu, k2 or bge."
+_STRENGTH = "The strength of bdeu's or bge's prior; 1, unless --posterior learns it."
+_POSTERIOR = "Sample graphs, for the probability of each edge."
 
 
 @options.reading_a_table
@@ -28,8 +35,8 @@ def learn(
     *,
     family: options.Family = None,
     continuous: options.Continuous = None,
-    score: Annotated[str, Option(help="bic or, for discrete data, bdeu or k2.")] = "bic",
-    equivalent_sample_size: Annotated[float, Option(help="The strength of bdeu's prior.")] = 1.0,
+    score: Annotated[str | None, Option(help=_SCORES)] = None,
+    equivalent_sample_size: Annotated[float | None, Option(help=_STRENGTH)] = None,
     required: Annotated[Words, Option(help='Edges to keep, such as "A -> B".')] = None,
     forbidden: Annotated[Words, Option(help='Edges to rule out; "A -- B" is any edge.')] = None,
     tier: Annotated[Words, Option(help="A,B. Repeat it; no edge goes to an earlier one.")] = None,
@@ -43,44 +50,66 @@ def learn(
     restarts: Annotated[int, Option(help="How many searches.")] = 1,
     time_budget: Annotated[float | None, Option(help="Seconds for the whole search.")] = None,
     max_tree_size: Annotated[int, Option(help="Wider graphs are skipped.")] = SEARCH_TREE_SIZE,
+    posterior: Annotated[bool, Option("--posterior", help=_POSTERIOR)] = False,
+    edge_odds: Annotated[float | None, Option(help="The prior odds of an edge; 1 / nodes.")] = None,
+    draws: Annotated[int | None, Option(help="Graphs that each chain keeps; 1000.")] = None,
+    tune: Annotated[int | None, Option(help="Sweeps that each chain discards; 1000.")] = None,
+    chains: Annotated[int | None, Option(help="How many chains; 4.")] = None,
+    thin: Annotated[int | None, Option(help="Sweeps for each draw.")] = None,
     seed: options.Seed = None,
     cores: options.Cores = None,
     scheduler: options.Scheduler = None,
     as_json: options.Json = False,
     out: Annotated[Path | None, options.out_option(_SUFFIXES)] = None,
 ) -> None:
-    """Learn a graph, and any hidden nodes, from a table with blanks."""
+    """Learn a graph and any hidden nodes from a table with blanks, or sample the posterior."""
+    shared: dict[str, Any] = {
+        "weights": table.weights,
+        "required": required or (),
+        "forbidden": forbidden or (),
+        "tiers": [_members(word, table.data) for word in tier or ()],
+        "max_parents": max_parents,
+        "latent": dict(map(_hidden_node, latent or ())),
+        "random_seed": seed,
+        "cores": cores,
+        **_given(score=score, equivalent_sample_size=equivalent_sample_size),
+    }
+    of_search = _given(
+        continuous=continuous or None,
+        start=start,
+        max_latent=max_latent or None,
+        bidirected=bidirected or None,
+        finalists=finalists,
+        bootstrap=bootstrap or None,
+        restarts=None if restarts == 1 else restarts,
+        time_budget=time_budget,
+        max_tree_size=None if max_tree_size == SEARCH_TREE_SIZE else max_tree_size,
+    )
+    of_sampler = _given(edge_odds=edge_odds, draws=draws, tune=tune, chains=chains, thin=thin)
+    if misplaced := (of_search if posterior else of_sampler):
+        flags = ", ".join("--" + name.replace("_", "-") for name in misplaced)
+        raise SpecError(f"{flags} cannot be used {'with' if posterior else 'without'} --posterior.")
+    if posterior:
+        outputs.check_destination(out, _POSTERIOR_SUFFIXES, [table.path])
+        with running_on(scheduler):
+            found = sample_structures(table.data, family=family, **shared, **of_sampler)
+        _posterior_output(found).deliver(as_json, out)
+        return
     source = inputs.read_source(start) if start else None
     if family is None and (continuous or (source and inputs.is_mixed(source))):
         family = "mixed"
     family = family or ("gaussian" if source and source.is_gaussian else "discrete")
     suffixes = _SUFFIXES if family == "discrete" else _GAUSSIAN_SUFFIXES
     outputs.check_destination(out, suffixes, [table.path, start] if start else [table.path])
+    of_search["start"] = source and source.graph
+    of_search["continuous"] = options.column_names(table.data, continuous) or None
     with running_on(scheduler):
-        result = learn_structure(
-            table.data,
-            family=family,
-            weights=table.weights,
-            score=score,
-            equivalent_sample_size=equivalent_sample_size,
-            required=required or (),
-            forbidden=forbidden or (),
-            tiers=[_members(word, table.data) for word in tier or ()],
-            max_parents=max_parents,
-            start=source and source.graph,
-            latent=dict(map(_hidden_node, latent or ())),
-            max_latent=max_latent,
-            bidirected=bidirected,
-            finalists=finalists,
-            bootstrap=bootstrap,
-            restarts=restarts,
-            time_budget=time_budget,
-            max_tree_size=max_tree_size,
-            random_seed=seed,
-            cores=cores,
-            continuous=options.column_names(table.data, continuous) or None,
-        )
+        result = learn_structure(table.data, family=family, **shared, **of_search)
     _output(result).deliver(as_json, out)
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _members(word: str, data: pd.DataFrame) -> list[str]:
@@ -116,3 +145,13 @@ def _output(fit: StructureFit) -> outputs.CommandOutput:
     }
     table = edges if support is None else support
     return replace(base, text=repr(fit), record=record | base.record, table=table, writers=writers)
+
+
+def _posterior_output(found: StructurePosterior) -> outputs.CommandOutput:
+    edges = found.edges.reset_index()
+    names = ("score_name", "equivalent_sample_size", "edge_odds", "n_rows", "nodes", "notes")
+    record = {name: getattr(found, name) for name in names} | {
+        "edges": outputs.rows(edges),
+        "edge_probability": found.edge_probability.to_numpy().tolist(),
+    }
+    return outputs.CommandOutput(repr(found), record, edges, found.plot, {".nc": found.save})

@@ -1,14 +1,16 @@
-"""The logarithm and the exponential as series, so that loops of them vectorise, unlike libm's."""
+"""Logarithms and the exponential as series, so that loops of them vectorise, unlike libm's."""
 
 import math
 
 import numpy as np
 
+from pgmlatent.core.arrays import Floats
 from pgmlatent.core.compiled import kernel
 
 _BITS_OF_ROOT_HALF = np.sqrt(0.5).view(np.int64)
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
 _LEAST_POWER, _MOST_POWER = -708.0, 709.0
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 @kernel
@@ -42,3 +44,24 @@ def exp(x: float) -> float:
     series = first + square * square * (second + square * square * third)
     value = series * np.int64((np.int64(np.int32(n)) + 1023) << 52).view(np.float64)
     return float(0.0 if x < _LEAST_POWER else np.inf if x > _MOST_POWER else value)
+
+
+@kernel
+def log_gammas(values: Floats) -> Floats:
+    """Return log Gamma(x) for each x from 1e-300 to 1e30, to within 1e-11 and rounding.
+
+    It is Stirling's series at x + 8, less the log of x (x + 1) ... (x + 7).
+    """
+    result = np.empty(len(values))
+    for i in range(len(values)):
+        shifted = values[i] + 8
+        r = 1 / shifted
+        u = r * r
+        series = r * (1 / 12 - u * (1 / 360 - u * (1 / 1260 - u / 1680)))
+        result[i] = (shifted - 0.5) * log(shifted) - shifted + _LOG_ROOT_TWO_PI + series
+    for i in range(len(values)):
+        product = values[i]
+        for step in range(1, 8):
+            product *= values[i] + step
+        result[i] -= log(product)
+    return result

@@ -30,6 +30,7 @@ _PAGE, _LARGEST_FIGURE = 8.0, 30.0
 _ARROWS = {"->": "-|>", "<->": "<|-|>", "--": "-"}
 _BULGES = (1, -1, 0.5, -0.5, 1.5, -1.5, 2, -2)
 _ROOM_FOR_LABELS = (1.4, 1.8, 2.3, 3.0)
+_CAPTION_WIDTH, _CAPTION_HEIGHT = 3.0, 0.4
 _INK = "#263238"
 _COLOURS = {"<->": "#a23b3b"}
 
@@ -38,7 +39,7 @@ def png(graph: "Graph") -> bytes:
     """Return a drawing of the graph as the bytes of a PNG file."""
     figure = Figure()
     picture = io.BytesIO()
-    _paint(graph, figure.add_axes((0, 0, 1, 1)), {}, (), resize=True)
+    _paint(graph, figure.add_axes((0, 0, 1, 1)), {}, (), {}, resize=True)
     figure.savefig(picture, format="png", dpi=110)
     return picture.getvalue()
 
@@ -48,21 +49,42 @@ def draw(
     ax: Axes | None,
     labels: Mapping[Key, str] | None = None,
     headless: Container[Edge] = (),
+    opacities: Mapping[Edge, float] | None = None,
 ) -> Axes:
     """Draw the graph on `ax`, or on a new figure if that is None.
 
     `labels` go on edges and beside nodes. The `headless` arrows shape the layout, but are drawn
-    without their heads.
+    without their heads. An edge is opaque unless `opacities` has it.
     """
-    if ax is not None:
-        return _paint(graph, ax, labels or {}, headless, resize=False)
-    import matplotlib.pyplot as plt
+    is_new = ax is None
+    if ax is None:
+        import matplotlib.pyplot as plt
 
-    return _paint(graph, plt.figure().add_axes((0, 0, 1, 1)), labels or {}, headless, resize=True)
+        ax = plt.figure().add_axes((0, 0, 1, 1))
+    return _paint(graph, ax, labels or {}, headless, opacities or {}, resize=is_new)
+
+
+def captioned(ax: Axes, caption: str) -> Figure:
+    """Return the figure of a drawing, with any caption of up to two lines added below it."""
+    figure = ax.get_figure(root=True)
+    assert isinstance(figure, Figure)
+    if caption:
+        width, height = figure.get_size_inches()
+        figure.set_size_inches(max(width, _CAPTION_WIDTH), height + _CAPTION_HEIGHT)
+        below = _CAPTION_HEIGHT / (height + _CAPTION_HEIGHT)
+        ax.set_position((0, below, 1, 1 - below))
+        figure.text(0.5, below / 2, caption, ha="center", va="center", fontsize=8)
+    return figure
 
 
 def _paint(
-    graph: "Graph", ax: Axes, labels: Mapping[Key, str], headless: Container[Edge], *, resize: bool
+    graph: "Graph",
+    ax: Axes,
+    labels: Mapping[Key, str],
+    headless: Container[Edge],
+    opacities: Mapping[Edge, float],
+    *,
+    resize: bool,
 ) -> Axes:
     """Draw the nodes and edges on `ax`. With `resize`, the figure is sized to fit them."""
     ax.set_axis_off()
@@ -111,6 +133,7 @@ def _paint(
             arrowstyle=_ARROWS["--" if (left, mark, right) in headless else mark],
             mutation_scale=12 * zoom,
             color=colour,
+            alpha=opacities.get((left, mark, right)),
             linewidth=zoom,
             zorder=1,
         )

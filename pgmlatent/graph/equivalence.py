@@ -1,7 +1,7 @@
 """Markov equivalence classes of directed graphs, and the distance between two graphs."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from itertools import combinations, permutations
 from typing import TYPE_CHECKING
 
@@ -15,21 +15,38 @@ if TYPE_CHECKING:
 def completed(graph: "Graph", known: Collection[tuple[str, str]] = ()) -> GraphSpec:
     """Return the CPDAG, directing unshielded colliders, `known` edges and all that follows.
 
-    What follows is given by the four rules of Meek (1995). Edges from covariates are known.
+    Edges from covariates are known.
     """
     for edge in graph.edges:
         if edge[1] != "->":
             raise SpecError(
                 f"A CPDAG is the class of a directed graph, and this one has {' '.join(edge)}."
             )
-    adjacent = {node: {*graph.parents(node), *graph.children(node)} for node in graph.nodes}
-    arrows = {(a, b) for a, b in graph.directed if (a, b) in known or a in graph.covariates}
-    for node in graph.nodes:
-        for a, b in permutations(graph.parents(node), 2):
+    fixed = {(a, b) for a, b in graph.directed if (a, b) in known or a in graph.covariates}
+    arrows = compelled({node: graph.parents(node) for node in graph.nodes}, fixed)
+    edges = [(a, "->" if (a, b) in arrows else "--", b) for a, b in graph.directed]
+    attributes = {key: given for key, given in graph.attributes.items() if isinstance(key, str)}
+    return GraphSpec.of(graph.nodes, edges, attributes, "pdag")
+
+
+def compelled[T](
+    parents: Mapping[T, Collection[T]], known: Iterable[tuple[T, T]]
+) -> set[tuple[T, T]]:
+    """Return the edges of unshielded colliders, the `known` ones, and all that follow from them.
+
+    What follows is given by the four rules of Meek (1995).
+    """
+    edges = [(parent, node) for node in parents for parent in parents[node]]
+    adjacent = {node: set(parents[node]) for node in parents}
+    for parent, node in edges:
+        adjacent[parent].add(node)
+    arrows = set(known)
+    for node in parents:
+        for a, b in permutations(parents[node], 2):
             if a not in adjacent[b]:
                 arrows.add((a, node))
 
-    def follows(a: str, b: str) -> bool:
+    def follows(a: T, b: T) -> bool:
         """Return whether one of Meek's rules directs the edge from `a` to `b`."""
         shared = adjacent[a] & adjacent[b]
         into_b = [c for c in shared if (c, b) in arrows]
@@ -42,11 +59,9 @@ def completed(graph: "Graph", known: Collection[tuple[str, str]] = ()) -> GraphS
             or any((d, c) in arrows for c in into_b for d in adjacent[a] - adjacent[b] - {b})
         )
 
-    while found := {edge for edge in graph.directed if edge not in arrows and follows(*edge)}:
+    while found := {edge for edge in edges if edge not in arrows and follows(*edge)}:
         arrows |= found
-    edges = [(a, "->" if (a, b) in arrows else "--", b) for a, b in graph.directed]
-    attributes = {key: given for key, given in graph.attributes.items() if isinstance(key, str)}
-    return GraphSpec.of(graph.nodes, edges, attributes, "pdag")
+    return arrows
 
 
 def rooted(graph: "Graph", root: str, known: Collection[tuple[str, str]] = ()) -> GraphSpec:
@@ -55,8 +70,8 @@ def rooted(graph: "Graph", root: str, known: Collection[tuple[str, str]] = ()) -
     Undirected edges follow a maximum cardinality search from the root, which adds no collider.
     Where `known` edges stand in the way of that, the graph stays as it is.
     """
-    compelled = {edge[::2] for edge in completed(graph).edges if edge[1] == "->"}
-    reversible = [edge for edge in graph.directed if edge not in compelled]
+    arrows = {edge[::2] for edge in completed(graph).edges if edge[1] == "->"}
+    reversible = [edge for edge in graph.directed if edge not in arrows]
     order = [root]
     while links := Counter(
         b for pair in reversible for a, b in (pair, pair[::-1]) if a in order and b not in order

@@ -15,10 +15,12 @@ from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import DataError
 from pgmlatent.families.gaussian.report.result import GaussianFit
 from pgmlatent.inference.covariance import COVARIANCE_FORMS
+from pgmlatent.io import structures
 from pgmlatent.io.text import FilePath, read_bytes, write_netcdf
 from pgmlatent.model.latent_classes import LatentClassFit
 from pgmlatent.model.results import Fit, FitBase, VariationalFit
 from pgmlatent.model.verbs import SAVED_MODELS, saved_name
+from pgmlatent.structure.posterior.result import StructurePosterior
 from pgmlatent.structure.result import GaussianStructureFit, StructureFit
 
 FORMAT_VERSION = 1
@@ -35,8 +37,6 @@ _RESULTS: dict[str, Any] = {
 
 def save(fit: FitBase[Any], path: FilePath) -> None:
     """Write a fit, with a format version and a checksum."""
-    import xarray as xr
-
     fields = {field.name: getattr(fit, field.name) for field in dataclasses.fields(fit)}
     settings, model_arrays = fields.pop("model")._to_record()
     parameters, covariance = fields.pop("parameters"), fields.pop("_covariance", None)
@@ -47,17 +47,27 @@ def save(fit: FitBase[Any], path: FilePath) -> None:
         **{f"covariance_{name}": values for name, values in covariance_arrays.items()},
         "parameters": parameters.to_numpy(float),
     }
-    record = json.dumps(
-        {
-            "result": type(fit).__name__,
-            "fields": fields,
-            "model": saved_name(fit.model),
-            "settings": settings,
-            "columns": list(parameters.columns),
-            "flags": list(parameters.select_dtypes(bool).columns),
-            "index": parameters.index.to_frame().to_dict("list"),
-        }
-    )
+    record = {
+        "result": type(fit).__name__,
+        "fields": fields,
+        "model": saved_name(fit.model),
+        "settings": settings,
+        "columns": list(parameters.columns),
+        "flags": list(parameters.select_dtypes(bool).columns),
+        "index": parameters.index.to_frame().to_dict("list"),
+    }
+    _write(record, arrays, path)
+
+
+def save_structures(posterior: StructurePosterior, path: FilePath) -> None:
+    """Write a posterior over graphs in the same way."""
+    _write(*structures.to_record(posterior), path)
+
+
+def _write(contents: Mapping[str, Any], arrays: Mapping[str, Floats], path: FilePath) -> None:
+    import xarray as xr
+
+    record = json.dumps(contents)
     dataset = xr.Dataset(
         {name: ([f"{name}_{i}" for i in range(a.ndim)], a) for name, a in arrays.items()},
         attrs={
@@ -70,8 +80,10 @@ def save(fit: FitBase[Any], path: FilePath) -> None:
     write_netcdf(dataset, path)
 
 
-def load(path: FilePath) -> Fit[Any] | VariationalFit[Any]:
-    """Read a fit that its `save` method wrote. Nothing in the file is run as code.
+def load(path: FilePath) -> Fit[Any] | VariationalFit[Any] | StructurePosterior:
+    """Read a fit or a posterior over graphs, which its `save` method wrote.
+
+    Nothing in the file is run as code.
 
     Parameters
     ----------
@@ -80,8 +92,8 @@ def load(path: FilePath) -> Fit[Any] | VariationalFit[Any]:
 
     Returns
     -------
-    Fit or VariationalFit
-        The fit, of the class that was saved.
+    Fit, VariationalFit or StructurePosterior
+        The result, of the class that was saved.
 
     Raises
     ------
@@ -96,6 +108,8 @@ def load(path: FilePath) -> Fit[Any] | VariationalFit[Any]:
     3
     """
     record, arrays = _read(path)
+    if record["result"] == StructurePosterior.__name__:
+        return structures.from_record(record, arrays)
     if record["result"] not in _RESULTS or record["model"] not in SAVED_MODELS:
         raise DataError(f"{path} holds a kind of fit that this release lacks. Upgrade pgmlatent.")
     model_arrays = {

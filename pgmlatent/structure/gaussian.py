@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pgmlatent.core.arrays import Floats
-from pgmlatent.core.errors import DataError
+from pgmlatent.core.errors import DataError, SpecError, listed
 from pgmlatent.core.parallel import Workers
 from pgmlatent.evidence.scoring import EvidenceOptions
 from pgmlatent.families.gaussian import specs
@@ -49,9 +49,7 @@ class GaussianProblem(SearchProblem):
         )
         structure = PathModel(specs.checked_graph(empty_graph), intercepts=True)
         cases = encode(structure, data, weights).informative()
-        values = cases.values[:, structure.positions(empty_graph.nodes)]
-        # Rows are told apart by their bytes, so NaN and zero each get a single bit pattern.
-        values = np.where(np.isnan(values), np.nan, values + 0.0)
+        values = cells_of_nodes(cases, empty_graph)
         return cls(empty_graph, constraints, *distinct(values, cases.weights), score="bic")
 
     @property
@@ -158,3 +156,15 @@ class GaussianProblem(SearchProblem):
         coefficients = (slopes * units / units[:, None])[np.ix_(rows, columns)]
         noise = np.diag((residual_variances / units**2)[rows])
         return structure.joined(np.pad(coefficients, [(0, 0), (0, 1)]), noise)
+
+
+def cells_of_nodes(cases: GaussianCases, graph: Graph) -> Floats:
+    """Return the cells (rows, nodes), in the graph's order of nodes."""
+    if categorical := list(cases.structure.levels):
+        raise SpecError(
+            f"A Gaussian graph is learned from numbers, and {listed(categorical)} has states. Code "
+            "it as columns of 0 and 1."
+        )
+    values = cases.values[:, cases.structure.positions(graph.nodes)]
+    # Rows are told apart by their bytes, so NaN and zero each get a single bit pattern.
+    return np.where(np.isnan(values), np.nan, values + 0.0)

@@ -4,6 +4,9 @@ import graphlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from pgmlatent.core.arrays import Flags
 from pgmlatent.graph import Graph
 from pgmlatent.graph.spec import Edge
 
@@ -36,6 +39,21 @@ class IndexedGraph(NamedTuple):
     def directed(cls, parents: Iterable[Nodes]) -> "IndexedGraph":
         parents = tuple(parents)
         return cls(parents, (frozenset(),) * len(parents))
+
+    @classmethod
+    def of_matrix(cls, arrows: Flags) -> "IndexedGraph":
+        """Return the directed graph whose adjacency matrix is indexed by [parent, child]."""
+        parents: list[set[int]] = [set() for _ in arrows]
+        for parent, child in np.argwhere(arrows).tolist():
+            parents[child].add(parent)
+        return cls.directed(map(frozenset, parents))
+
+    def matrix(self) -> Flags:
+        """Return the adjacency matrix of the directed edges, indexed by [parent, child]."""
+        arrows = np.zeros((len(self.parents),) * 2, bool)
+        for child, parents in enumerate(self.parents):
+            arrows[list(parents), child] = True
+        return arrows
 
     def edges(self, nodes: Sequence[str]) -> list[Edge]:
         return [(nodes[a], mark, nodes[b]) for a, mark, b in self.moves()]

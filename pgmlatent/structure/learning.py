@@ -136,7 +136,7 @@ def learn_structure(
     _check_choices(family, score, bidirected, continuous)
     strength = float(positive_number("equivalent_sample_size", equivalent_sample_size))
     whole_number("max_tree_size", max_tree_size)
-    limit = nodes.MAX_NODES if max_parents is None else whole_number("max_parents", max_parents, 0)
+    limit = nodes.parent_limit(max_parents)
     n_new = min(whole_number("max_latent", max_latent, 0), nodes.MAX_NODES)
 
     required_spec = nodes.edges_of(required)

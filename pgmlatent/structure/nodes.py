@@ -80,6 +80,10 @@ def declared_nodes(
     return empty_graph
 
 
+def parent_limit(max_parents: int | None) -> int:
+    return MAX_NODES if max_parents is None else whole_number("max_parents", max_parents, 0)
+
+
 def with_edges(empty_graph: Graph, nodes: Iterable[str], edges: Iterable[Edge] = ()) -> Graph:
     return Graph(GraphSpec.of(nodes, edges, empty_graph.attributes))
 

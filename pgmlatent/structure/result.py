@@ -29,7 +29,6 @@ _CAPTION = (
     "Share of bootstrap replicates with this arrow or,\n"
     "for a plain line, with any edge between its nodes"
 )
-_CAPTION_WIDTH, _CAPTION_HEIGHT = 3.0, 0.4
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -104,7 +103,7 @@ class StructureFit(Fit[Any]):
             The drawing. After a bootstrap, an arrow is labelled with the share of replicates that
             have that arrow, and an edge without heads with the share that join its nodes at all.
         """
-        from pgmlatent.graph.drawing import draw
+        from pgmlatent.graph.drawing import captioned, draw
 
         graph = self.graph
         headless = set(graph.edges) - set(self._shown.edges)
@@ -113,14 +112,7 @@ class StructureFit(Fit[Any]):
             for edge, (joined, same) in zip(graph.edges, self._supports(graph).values, strict=True):
                 labels[edge] = f"{joined if edge in headless else same:.0%}"
         axes = draw(graph, None, dict(labels.items()), headless)
-        figure: Any = axes.get_figure(root=True)
-        if labels:
-            width, height = figure.get_size_inches()
-            figure.set_size_inches(max(width, _CAPTION_WIDTH), height + _CAPTION_HEIGHT)
-            below = _CAPTION_HEIGHT / (height + _CAPTION_HEIGHT)
-            axes.set_position((0, below, 1, 1 - below))
-            figure.text(0.5, below / 2, _CAPTION, ha="center", va="center", fontsize=8)
-        return figure
+        return captioned(axes, _CAPTION if labels else "")
 
     def _supports(self, graph: Graph) -> pd.DataFrame:
         """Return the shares of replicates that join each edge's nodes, and that do so alike."""

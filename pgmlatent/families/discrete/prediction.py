@@ -76,9 +76,10 @@ class DiscretePredictor:
         return self.layout.labelled(counts.mean(axis=0), nodes, "expected_count")
 
     def query(self, nodes: tuple[str, ...], given: Mapping[str, Any]) -> "xr.DataArray":
-        """Return the joint distribution of `nodes`, as the expected counts of one row."""
-        import xarray as xr
+        return self.labelled(self.joint_probabilities(nodes, given), nodes)
 
+    def joint_probabilities(self, nodes: tuple[str, ...], given: Mapping[str, Any]) -> Floats:
+        """Return each draw's joint distribution of `nodes`, as the expected counts of one row."""
         layout, graph = self.layout, self.layout.structure
         codes = np.full((len(layout.nodes), 1), MISSING, dtype=np.int16)
         soft = {}
@@ -92,10 +93,16 @@ class DiscretePredictor:
         require_covariates(graph, nodes, given)
         cases = DiscreteCases(layout, codes, np.ones(1), pd.RangeIndex(1))
         try:
-            joint = self._joint_counts(cases, nodes, soft)
+            return self._joint_counts(cases, nodes, soft)
         except DataError:
             evidence = listed(f"{node}={value}" for node, value in given.items())
             raise DataError(f"The evidence {evidence} has probability zero.") from None
+
+    def labelled(self, joint: Floats, nodes: tuple[str, ...]) -> "xr.DataArray":
+        """Label the result of `joint_probabilities`."""
+        import xarray as xr
+
+        layout = self.layout
         if self.steps is None:
             return layout.labelled(joint[0], nodes, "probability")
         dims = [layout.column_names[node] for node in nodes]
@@ -107,15 +114,24 @@ class DiscretePredictor:
         self, data: pd.DataFrame, draws: int | None, latent: bool, rng: np.random.Generator
     ) -> pd.DataFrame:
         """Fill each row's blanks with its most probable completion, or with random ones."""
-        layout, cases = self.layout, self._encode(data)
-        hidden = layout.structure.latent
-        wanted = [node for node in layout.scored if latent or node not in hidden]
-        completer = Completer(self._engine(cases, completing=wanted))
+        hidden = self.layout.structure.latent
+        wanted = [node for node in self.layout.scored if latent or node not in hidden]
+        completer = self.completer(data, wanted)
         if draws is None:
             codes = self._most_probable(completer, wanted)
         else:
             chosen = self.draws[rng.integers(len(self.draws), size=draws)]
             codes = np.hstack([completer.complete(tables, rng) for tables in chosen])
+        return self.filled(data, draws, codes, wanted)
+
+    def completer(self, data: pd.DataFrame, wanted: list[str]) -> Completer:
+        return Completer(self._engine(self._encode(data), completing=wanted))
+
+    def filled(
+        self, data: pd.DataFrame, draws: int | None, codes: Integers, wanted: list[str]
+    ) -> pd.DataFrame:
+        """Return the table, or a copy for each draw, with the wanted nodes set from `codes`."""
+        layout, hidden = self.layout, self.layout.structure.latent
         result = stacked(data, draws)
         columns = Columns(result)
         for node in wanted:
@@ -183,7 +199,7 @@ class DiscretePredictor:
         return most_voted(completions, [self.layout.index[node] for node in wanted])
 
 
-def voters(draws: Floats) -> Floats:
+def voters(draws: Any) -> Any:
     """Return the evenly spaced draws that vote on each row's most probable completion."""
     return draws[:: -(-len(draws) // _MOST_VOTERS)]
 

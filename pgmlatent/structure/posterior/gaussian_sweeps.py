@@ -1,0 +1,230 @@
+"""A sweep of the sampler of Gaussian graphs: the regressions, the blanks, and then the edges.
+
+The prior is the normal-Wishart behind the BGe score (Geiger and Heckerman, 2002), as corrected by
+Kuipers, Moffa and Heckerman (2014). With an equivalent sample size of m and n nodes it has a mean
+of zero, m + n + 1 degrees of freedom and a scale of t I, where t = m^2 / (m + 1). A node with l
+parents then has an error variance v ~ InverseGamma((m + l + 2) / 2, t / 2), an intercept
+~ Normal(0, v / m), and slopes ~ Normal(0, v / t).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlatent.core.arrays import Flags, Floats, Integers
+from pgmlatent.core.compiled import inner_kernel, kernel, leaf_kernel
+from pgmlatent.structure.posterior import blocks
+from pgmlatent.structure.posterior.blocks import GraphState
+
+_STEP_OF_A_HIDDEN_NODE = 0.5
+
+
+class CompletedValues(NamedTuple):
+    """A numeric table whose blanks are filled in, and its prior.
+
+    `values` (rows, nodes + 1) has the cases with a blank, and a last column of ones. `fixed` is
+    diag(t, ..., t, m) plus the scatter matrix of the other cases, and `scatter` adds that of
+    `values`. With l parents, `degrees[l]` is m + l + 2 plus the number of cases, and
+    `constants[l]` the part of the score that depends on nothing else. `hidden` lists the nodes that
+    are blank in every case.
+    """
+
+    values: Floats
+    is_blank: Flags
+    fixed: Floats
+    scatter: Floats
+    degrees: Floats
+    constants: Floats
+    hidden: Integers
+
+
+@kernel
+def sweep(
+    table: CompletedValues, graph: GraphState, n_sweeps: int, rng: np.random.Generator
+) -> float:
+    """Run some sweeps, and return the log marginal likelihood of the completed table."""
+    for _ in range(n_sweeps):
+        if len(table.values):
+            _update_blanks(table, draw_regressions(table, graph, rng), rng)
+            for node in table.hidden:
+                _update_units(table, graph, node, rng)
+        blocks.reverse_covered_edges(graph, rng)
+        for _ in range(blocks.BLOCKS_PER_NODE * len(graph.n_parents)):
+            _update_edges(table, graph, blocks.choose_block(graph, rng), rng)
+    return _score(table, graph)
+
+
+@kernel
+def draw_regressions(table: CompletedValues, graph: GraphState, rng: np.random.Generator) -> Floats:
+    """Draw each node's regression given the completed table, with shape (nodes, nodes + 2).
+
+    A row has the node's slopes on all the nodes, its intercept and its error variance.
+    """
+    n = len(graph.n_parents)
+    regressions, root = np.zeros((n, n + 2)), np.empty((n + 1, n + 1))
+    for node in range(n):
+        family = blocks.current_family(graph, node)
+        last = len(family)
+        _factor_family(table, family, root)
+        variance = root[last, last] ** 2 / (2 * rng.standard_gamma(table.degrees[last - 1] / 2))
+        coefficients = np.empty(last)
+        for i in range(last):
+            coefficients[i] = root[last, i] + np.sqrt(variance) * rng.standard_normal()
+        _solve_transposed(root, coefficients)
+        for i in range(last):
+            regressions[node, family[i - 1] if i else n] = coefficients[i]
+        regressions[node, n + 1] = variance
+    return regressions
+
+
+@inner_kernel
+def _update_blanks(table: CompletedValues, regressions: Floats, rng: np.random.Generator) -> None:
+    """Draw each row's blanks jointly given its other cells, and recompute the scatter matrix.
+
+    A row x, with its 1, has a log density of -x' K x / 2 up to a constant. So its blanks b have
+    the precision K_bb, and the mean -K_bb^-1 K_bo x_o.
+    """
+    values, is_blank, scatter, fixed = table.values, table.is_blank, table.scatter, table.fixed
+    n = len(regressions)
+    precision = np.zeros((n + 1, n + 1))
+    for node in range(n):
+        regressions[node, node] = -1.0  # The row now maps a case to minus its error.
+        for i in range(n + 1):
+            if regressions[node, i]:
+                weight = regressions[node, i] / regressions[node, n + 1]
+                for j in range(n + 1):
+                    precision[i, j] += weight * regressions[node, j]
+    for i in range(n + 1):
+        for j in range(n + 1):
+            scatter[i, j] = fixed[i, j]
+    blanks, root, drawn = np.empty(n, np.int64), np.empty((n, n)), np.empty(n)
+    for row in range(len(values)):
+        count = 0
+        for node in range(n):
+            blanks[count] = node
+            if is_blank[row, node]:
+                values[row, node] = 0.0
+                count += 1
+        for i in range(count):
+            total = 0.0
+            for j in range(n + 1):
+                total -= precision[blanks[i], j] * values[row, j]
+            for j in range(i + 1):
+                root[i, j] = precision[blanks[i], blanks[j]]
+            _factor_row(root, i, 1 / regressions[blanks[i], n + 1] * 1e-12)
+            for j in range(i):
+                total -= root[i, j] * drawn[j]
+            drawn[i] = total / root[i, i]
+        for i in range(count):
+            drawn[i] += rng.standard_normal()
+        _solve_transposed(root, drawn[:count])
+        for i in range(count):
+            values[row, blanks[i]] = drawn[i]
+        for i in range(n + 1):
+            value = values[row, i]
+            for j in range(n + 1):
+                scatter[i, j] += value * values[row, j]
+
+
+@inner_kernel
+def _update_units(
+    table: CompletedValues, graph: GraphState, node: int, rng: np.random.Generator
+) -> None:
+    """Take a Metropolis step that rescales or shifts a hidden node's whole column.
+
+    Only the prior fixes those units, and updates of single cells would barely move them.
+    """
+    values, scatter, fixed = table.values, table.scatter, table.fixed
+    n = len(graph.n_parents)
+    step = _STEP_OF_A_HIDDEN_NODE * rng.standard_normal()
+    factor, shift = (np.exp(step), 0.0) if rng.random() < 0.5 else (1.0, step)
+    before, old = _score(table, graph), scatter[node].copy()
+    for j in range(n + 1):
+        total = 0.0
+        for row in range(len(values)):
+            moved = factor * values[row, node] + shift
+            total += moved * (moved if j == node else values[row, j])
+        scatter[node, j] = scatter[j, node] = fixed[node, j] + total
+    log_ratio = _score(table, graph) - before + len(values) * np.log(factor)
+    if np.log(rng.random()) < log_ratio:
+        for row in range(len(values)):
+            values[row, node] = factor * values[row, node] + shift
+    else:
+        for j in range(n + 1):
+            scatter[node, j] = scatter[j, node] = old[j]
+
+
+@inner_kernel
+def _update_edges(
+    table: CompletedValues, graph: GraphState, block: Integers, rng: np.random.Generator
+) -> None:
+    """Draw the edges inside a block, given the completed table."""
+    scores = blocks.log_priors(graph, block)
+    for i in range(len(block)):
+        size = graph.n_parents[block[i]] + len(block) + 1
+        root = np.empty((size, size))
+        for mask in range(scores.shape[1]):
+            if scores[i, mask] > -np.inf:
+                family = blocks.family_with(graph, block, i, mask)
+                scores[i, mask] += _local_score(table, family, root)
+    masks = blocks.draw_masks(graph, block, scores, 1.0, rng)
+    for i in range(len(block)):
+        blocks.set_family(graph, blocks.family_with(graph, block, i, masks[i]))
+
+
+@inner_kernel
+def _score(table: CompletedValues, graph: GraphState) -> float:
+    """Return the log marginal likelihood of the completed table, given any covariates."""
+    root, score = np.empty(table.scatter.shape), 0.0
+    for node in range(len(graph.n_parents)):
+        if graph.is_scored[node]:
+            score += _local_score(table, blocks.current_family(graph, node), root)
+    return score
+
+
+@leaf_kernel
+def _local_score(table: CompletedValues, family: Integers, root: Floats) -> float:
+    """Return constants[l] - log |R_pp| / 2 - degrees[l] log(R_vv - R_vp R_pp^-1 R_pv) / 2.
+
+    R is the scatter matrix about the posterior mean, v the node, and p its l parents.
+    """
+    last = len(family)
+    _factor_family(table, family, root)
+    score = table.constants[last - 1] - table.degrees[last - 1] * np.log(root[last, last])
+    for i in range(1, last):
+        score -= np.log(root[i, i])
+    return float(score)
+
+
+@leaf_kernel
+def _factor_family(table: CompletedValues, family: Integers, root: Floats) -> None:
+    """Set `root` to the Cholesky factor of the scatter matrix of the ones, and then the family."""
+    scatter, ones = table.scatter, len(table.scatter) - 1
+    root[0, 0] = np.sqrt(scatter[ones, ones])
+    for i in range(len(family)):
+        root[i + 1, 0] = scatter[family[i], ones]
+        for j in range(i + 1):
+            root[i + 1, j + 1] = scatter[family[i], family[j]]
+        _factor_row(root, i + 1, scatter[family[i], family[i]] * 1e-15)
+
+
+@leaf_kernel
+def _factor_row(root: Floats, i: int, least: float) -> None:
+    """Replace row i of a matrix by that of its Cholesky factor, whose earlier rows are in place.
+
+    The pivot is kept above `least`, since rounding could make it negative.
+    """
+    for j in range(i + 1):
+        total = root[i, j]
+        for k in range(j):
+            total -= root[i, k] * root[j, k]
+        root[i, j] = total / root[j, j] if j < i else np.sqrt(max(total, least))
+
+
+@leaf_kernel
+def _solve_transposed(root: Floats, values: Floats) -> None:
+    """Replace `values` by the solution x of L' x = values, where L is the top left of `root`."""
+    for i in range(len(values) - 1, -1, -1):
+        values[i] /= root[i, i]
+        for j in range(i):
+            values[j] -= root[i, j] * values[i]

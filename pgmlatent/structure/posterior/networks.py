@@ -1,0 +1,45 @@
+"""The networks, with their parameters, over which a posterior's predictions are averaged."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pgmlatent.core.arrays import Flags, Floats
+from pgmlatent.graph import Graph
+
+
+@dataclass(frozen=True, eq=False)
+class SampledNetworks(ABC):
+    """Evenly spaced draws of all the chains, one chain after another.
+
+    `arrows` has shape (networks, parent, child), and `parameters` a flat record for each network.
+    `steps` labels their chains and draws.
+    """
+
+    empty_graph: Graph
+    arrows: Flags
+    parameters: Sequence[Floats]
+    steps: Mapping[str, list[int]]
+
+    @abstractmethod
+    def query(self, nodes: tuple[str, ...], given: Mapping[str, Any], cut: Sequence[str]) -> Any:
+        """Answer a query in each network, after the nodes in `cut` have lost their parents."""
+
+    @abstractmethod
+    def averaged(self, answers: Any) -> Any:
+        """Return the answer of the mixture of the networks, from the result of `query`."""
+
+    @abstractmethod
+    def predict(self, data: pd.DataFrame, node: str) -> pd.DataFrame: ...
+
+    @abstractmethod
+    def log_likelihood(self, data: pd.DataFrame) -> pd.Series: ...
+
+    @abstractmethod
+    def impute(
+        self, data: pd.DataFrame, draws: int | None, rng: np.random.Generator
+    ) -> pd.DataFrame: ...
