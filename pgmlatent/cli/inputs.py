@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pgmlatent.cli.options import GaussianOptions, InputTable, Words, column_names
-from pgmlatent.core.errors import LimitError, SpecError
+from pgmlatent.core.errors import DataError, LimitError, SpecError
 from pgmlatent.data.checks import remaining_columns
 from pgmlatent.data.columns import Columns
 from pgmlatent.data.measurements import as_number

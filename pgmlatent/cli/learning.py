@@ -56,6 +56,7 @@ def learn(
     tune: Annotated[int | None, Option(help="Sweeps that each chain discards; 1000.")] = None,
     chains: Annotated[int | None, Option(help="How many chains; 4.")] = None,
     thin: Annotated[int | None, Option(help="Sweeps for each draw.")] = None,
+    temperatures: Annotated[int | None, Option(help="For parallel tempering; 1 is none.")] = None,
     seed: options.Seed = None,
     cores: options.Cores = None,
     scheduler: options.Scheduler = None,
@@ -85,7 +86,14 @@ def learn(
         time_budget=time_budget,
         max_tree_size=None if max_tree_size == SEARCH_TREE_SIZE else max_tree_size,
     )
-    of_sampler = _given(edge_odds=edge_odds, draws=draws, tune=tune, chains=chains, thin=thin)
+    of_sampler = _given(
+        edge_odds=edge_odds,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        thin=thin,
+        temperatures=temperatures,
+    )
     if misplaced := (of_search if posterior else of_sampler):
         flags = ", ".join("--" + name.replace("_", "-") for name in misplaced)
         raise SpecError(f"{flags} cannot be used {'with' if posterior else 'without'} --posterior.")

@@ -1,7 +1,6 @@
 """Chains over graphs: where they start, how they are tuned, and what they record."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,10 +16,14 @@ from pgmlatent.structure.budget import SearchBudget
 from pgmlatent.structure.indexed_graph import EdgeMove, IndexedGraph
 from pgmlatent.structure.plan import SearchPlan
 from pgmlatent.structure.posterior.blocks import GraphState
+from pgmlatent.structure.posterior.diagnostics import spreads
 from pgmlatent.structure.posterior.target import Completion, GraphTarget
+from pgmlatent.structure.posterior.tempering import TemperedChain, enough_temperatures
 
 _SECONDS_PER_DRAW = 0.025
-_NODES_PER_THINNING = 3
+_NODES_PER_THINNING, _WORTH_OF_A_TEMPERED_SWEEP = 3, 4
+# Tempering is tried if chains disagree by this much, and under this share of cells is blank.
+_SPREAD_OF_MODES, _MOST_BLANKS = 0.5, 0.05
 _FEWEST_NETWORKS, _NODES_OF_ALL_NETWORKS = 200, 10_000
 # These are shares of the tuning sweeps.
 _HELD, _ANNEALED = 0.05, 0.6
@@ -47,33 +50,43 @@ class GraphSampler:
     tune: int
     draws: int
     thin: int
+    temperatures: int
     kept: range
 
     @classmethod
-    def of(cls, target: GraphTarget, options: SamplingOptions) -> "GraphSampler":
-        """Choose the thinning, and the draws whose networks are kept for predictions."""
+    def of(cls, target: GraphTarget, options: SamplingOptions, temperatures: int) -> "GraphSampler":
+        """Choose the thinning, and the draws whose networks are kept."""
         n = len(target.empty_graph.nodes)
-        most = math.ceil(n / _NODES_PER_THINNING)
-        thin = options.thin or affordable_thinning(target.seconds, _SECONDS_PER_DRAW, most)
+        seconds, most = temperatures * target.seconds, math.ceil(n / _NODES_PER_THINNING)
+        if temperatures > 1:
+            most = math.ceil(most / _WORTH_OF_A_TEMPERED_SWEEP)
+        thin = options.thin or affordable_thinning(seconds, _SECONDS_PER_DRAW, most)
         n_networks = max(_FEWEST_NETWORKS, _NODES_OF_ALL_NETWORKS // n)
         spacing = min(max(options.chains * options.draws // n_networks, 1), options.draws)
         kept = range(spacing - 1, options.draws, spacing)
-        return cls(target, options.tune, options.draws, thin, kept)
+        return cls(target, options.tune, options.draws, thin, temperatures, kept)
 
     @property
     def n_sweeps(self) -> int:
         return self.tune + self.draws * self.thin
 
+    @property
+    def seconds(self) -> float:
+        """The rough cost of one sweep at all the temperatures."""
+        return self.temperatures * self.target.seconds
+
     def run(self, task: tuple[IndexedGraph | None, np.random.SeedSequence]) -> GraphChain:
         """Run a chain from a given graph or, if there is none, from annealing."""
         start, seed = task
-        rng = np.random.default_rng(seed)
-        completion = self.target.completion(rng)
-        graph = self._tuned(completion, start, rng)
+        rng, target = np.random.default_rng(seed), self.target
+        completion = target.completion(rng)
+        first = start or _with_hidden_parents(target)
+        graph = GraphState.of(first, target.empty_graph, target.constraints, target.edge_odds)
+        chain = self._tuned(completion, graph, rng, anneals=start is None)
         arrows = np.empty((self.draws, *graph.parents.shape), bool)
         values, parameters = [], []
         for draw in range(self.draws):
-            score = self._advance(completion, graph, self.thin, rng)
+            score = self._advance(chain, self.thin, rng)
             arrows[draw] = graph.arrows()
             n_edges = graph.n_parents.sum()
             values.append({"lp": score + n_edges * graph.log_odds, **completion.hyperparameters()})
@@ -83,61 +96,80 @@ class GraphSampler:
         return GraphChain(arrows, by_name, parameters)
 
     def _tuned(
-        self, completion: Completion, start: IndexedGraph | None, rng: np.random.Generator
-    ) -> GraphState:
+        self, completion: Completion, graph: GraphState, rng: np.random.Generator, *, anneals: bool
+    ) -> TemperedChain:
         """Run the tuning sweeps, which anneal the graph and learn which nodes to update together.
 
         The first graph is held for a while, until the blanks suit it. A hidden node that loses its
         edges seldom regains them, so it keeps them until the annealing ends.
         """
-        target = self.target
-        graph = GraphState.of(
-            start or _with_hidden_parents(target),
-            target.empty_graph,
-            target.constraints,
-            target.edge_odds,
-        )
         first, n = graph.arrows(), len(graph.parents)
-        hottest = max(target.weights.sum() / _CASES_AT_THE_HOTTEST, 1.0)
+        n_held, n_annealed = int(_HELD * self.tune), int(_ANNEALED * self.tune)
+        hottest = max(self.target.weights.sum() / _CASES_AT_THE_HOTTEST, 1.0)
         n_joined = np.zeros((n, n))
-        for done in range(self.tune):
-            share = done / self.tune
-            state = graph
-            if share < _HELD:
-                state = graph._replace(allowed=first, required=first)
-            elif share < _ANNEALED and not start:
-                temperature = float(hottest ** (1 - share / _ANNEALED))
-                allowed = graph.allowed & ~first.T
-                state = graph._replace(allowed=allowed, required=first, temperature=temperature)
-            self._advance(completion, state, 1, rng)
+
+        def tune_once(chain: TemperedChain, done: int) -> None:
+            self._advance(chain, 1, rng)
             arrows = graph.arrows()
-            n_joined += arrows | arrows.T
+            n_joined[arrows | arrows.T] += 1
             # A pair that was seldom joined still needs many visits, hence the square root.
             graph.set_affinity(_LEAST_AFFINITY / n + np.sqrt(n_joined / (done + 1)))
-        return graph
 
-    def _advance(
-        self, completion: Completion, graph: GraphState, n_sweeps: int, rng: np.random.Generator
-    ) -> float:
-        at_once = max(int(SECONDS_PER_CALL / self.target.seconds), 1)
+        for done in range(n_annealed):
+            state = graph
+            if done < n_held:
+                state = graph._replace(allowed=first, required=first)
+            elif anneals:
+                temperature = float(hottest ** (1 - done / n_annealed))
+                allowed = graph.allowed & ~first.T
+                state = graph._replace(allowed=allowed, required=first, temperature=temperature)
+            tune_once(TemperedChain(completion, state, 1), done)
+        chain = TemperedChain(completion, graph, self.temperatures)
+        for done in range(n_annealed, self.tune):
+            tune_once(chain, done)
+        return chain
+
+    def _advance(self, chain: TemperedChain, n_sweeps: int, rng: np.random.Generator) -> float:
+        at_once = max(int(SECONDS_PER_CALL / self.seconds), 1)
         for done in range(0, n_sweeps, at_once):
             checkpoint()
             count = min(at_once, n_sweeps - done)
-            score = completion.sweep(graph, count, rng)
+            score = chain.sweep(count, rng)
             count_steps(count)
         return score
 
 
-def run_chains(
+def sample_graphs(
+    target: GraphTarget,
+    searched: IndexedGraph | None,
+    options: SamplingOptions,
+    temperatures: int | None,
+) -> tuple[GraphSampler, list[GraphChain]]:
+    """Run the chains. Without `temperatures`, run them again with tempering if that may help.
+
+    Tempering costs several times as much, and gains nothing unless the posterior has modes.
+    """
+    sampler = GraphSampler.of(target, options, temperatures or 1)
+    runs = _run_chains(sampler, searched, options)
+    n = len(target.empty_graph.nodes)
+    enough = affordable_thinning(target.seconds, 2 * _SECONDS_PER_DRAW, enough_temperatures(n))
+    has_few_blanks = target.is_blank.sum() < _MOST_BLANKS * target.weights.sum() * n
+    has_modes = spreads(np.array([run.arrows for run in runs])).max() > _SPREAD_OF_MODES
+    if temperatures is None and has_modes and has_few_blanks and enough > 1:
+        return sample_graphs(target, searched, options, enough)
+    return sampler, runs
+
+
+def _run_chains(
     sampler: GraphSampler, searched: IndexedGraph | None, options: SamplingOptions
-) -> Sequence[GraphChain]:
+) -> list[GraphChain]:
     """Run the first chain from the `searched` graph, if there is one, and anneal the others."""
     starts = [searched, *[None] * (options.chains - 1)]
     return options.workers.map(
         sampler.run,
         list(zip(starts, options.seed.spawn(options.chains), strict=True)),
-        title="Sampling graphs",
-        seconds=options.chains * sampler.n_sweeps * sampler.target.seconds,
+        title="Sampling graphs" if sampler.temperatures == 1 else "Sampling graphs with tempering",
+        seconds=options.chains * sampler.n_sweeps * sampler.seconds,
         steps=sampler.n_sweeps,
     )
 

@@ -20,6 +20,15 @@ def by_chain(indicators: Flags) -> Floats:
     return np.array([part.mean(axis=0) for part in parts if len(part)])
 
 
+def spreads(arrows: Flags) -> Floats:
+    """Return, for each pair of nodes, the widest range over the chains of an edge's probability.
+
+    `arrows` has shape (chains, draws, parent, child). The edge may have either direction, or any.
+    """
+    directed = by_chain(arrows)
+    return np.ptp([directed, directed.mT, directed + directed.mT], axis=1).max(axis=0)
+
+
 def standard_errors(indicators: Flags) -> Floats:
     """Return the Monte Carlo error of the mean of each of `indicators` (chains, draws, any)."""
     shares = indicators.mean(axis=(0, 1))
@@ -35,14 +44,11 @@ def disagreement_warnings(arrows: Flags, nodes: Sequence[str]) -> list[str]:
     """Warn if the chains (chains, draws, parent, child) disagree about an edge or its direction."""
     if arrows.shape[0] * arrows.shape[1] < _LEAST_DRAWS_IN_ALL:
         return ["There are too few draws to tell whether the chains agree. Raise draws."]
-    directed = by_chain(arrows)
-    adjacent = directed + directed.mT
-    is_doubtful = (np.ptp(directed, axis=0) > MOST_SPREAD) | (
-        np.ptp(adjacent, axis=0) > MOST_SPREAD
-    )
-    n_pairs = (is_doubtful | is_doubtful.T).sum() // 2
+    n_pairs = (spreads(arrows) > MOST_SPREAD).sum() // 2
     if not n_pairs:
         return []
+    directed = by_chain(arrows)
+    adjacent = directed + directed.mT
     is_adjacency = np.ptp(adjacent, axis=0).max() > MOST_SPREAD
     shares = adjacent if is_adjacency else directed
     a, b = divmod(int(np.ptp(shares, axis=0).argmax()), len(nodes))
@@ -50,7 +56,8 @@ def disagreement_warnings(arrows: Flags, nodes: Sequence[str]) -> list[str]:
     return [
         f"The {who} disagree about {n_pairs:,} {'pair' if n_pairs == 1 else 'pairs'} of nodes. The "
         f"probability of {nodes[a]} {'--' if is_adjacency else '->'} {nodes[b]} runs from "
-        f"{shares[:, a, b].min():.2f} to {shares[:, a, b].max():.2f}. Raise tune and thin. If that "
+        f"{shares[:, a, b].min():.2f} to {shares[:, a, b].max():.2f}. Raise tune and thin, and "
+        "with few blanks temperatures too. If that "
         "does not help, the posterior has modes that the chains do not cross, and the "
         "probabilities with a wide spread in edges are unknown."
     ]

@@ -132,6 +132,14 @@ class DiscreteCompletion:
             self.table, graph, self.factors, self.learns_strength, SUMMED_SHARE, n_sweeps, rng
         )
 
+    def frozen(self) -> "DiscreteCompletion":
+        table = self.table._replace(
+            codes=self.table.codes.copy(),
+            has_blanks=np.zeros_like(self.table.has_blanks),
+            strength=self.table.strength.copy(),
+        )
+        return DiscreteCompletion(table, self.factors, learns_strength=False)
+
     def hyperparameters(self) -> dict[str, float]:
         return {"equivalent_sample_size": self.table.strength[0]} if self.learns_strength else {}
 

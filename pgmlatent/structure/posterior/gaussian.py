@@ -122,6 +122,10 @@ class GaussianCompletion:
     def sweep(self, graph: GraphState, n_sweeps: int, rng: np.random.Generator) -> float:
         return gaussian_sweeps.sweep(self.table, graph, n_sweeps, rng)
 
+    def frozen(self) -> "GaussianCompletion":
+        table = self.table._replace(values=self.table.values[:0], scatter=self.table.scatter.copy())
+        return replace(self, table=table)
+
     def hyperparameters(self) -> dict[str, float]:
         return {}
 

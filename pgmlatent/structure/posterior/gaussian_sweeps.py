@@ -17,6 +17,7 @@ from pgmlatent.structure.posterior import blocks
 from pgmlatent.structure.posterior.blocks import GraphState
 
 _STEP_OF_A_HIDDEN_NODE = 0.5
+_ROUNDING = 1e-15
 
 
 class CompletedValues(NamedTuple):
@@ -65,7 +66,7 @@ def draw_regressions(table: CompletedValues, graph: GraphState, rng: np.random.G
     for node in range(n):
         family = blocks.current_family(graph, node)
         last = len(family)
-        _factor_family(table, family, root)
+        _factor(table.scatter, family, root)
         variance = root[last, last] ** 2 / (2 * rng.standard_gamma(table.degrees[last - 1] / 2))
         coefficients = np.empty(last)
         for i in range(last):
@@ -111,7 +112,7 @@ def _update_blanks(table: CompletedValues, regressions: Floats, rng: np.random.G
                 total -= precision[blanks[i], j] * values[row, j]
             for j in range(i + 1):
                 root[i, j] = precision[blanks[i], blanks[j]]
-            _factor_row(root, i, 1 / regressions[blanks[i], n + 1] * 1e-12)
+            _factor_row(root, i, _ROUNDING * root[i, i])
             for j in range(i):
                 total -= root[i, j] * drawn[j]
             drawn[i] = total / root[i, i]
@@ -161,51 +162,82 @@ def _update_edges(
     """Draw the edges inside a block, given the completed table."""
     scores = blocks.log_priors(graph, block)
     for i in range(len(block)):
-        size = graph.n_parents[block[i]] + len(block) + 1
-        root = np.empty((size, size))
-        for mask in range(scores.shape[1]):
-            if scores[i, mask] > -np.inf:
-                family = blocks.family_with(graph, block, i, mask)
-                scores[i, mask] += _local_score(table, family, root)
-    masks = blocks.draw_masks(graph, block, scores, 1.0, rng)
+        _add_local_scores(table, blocks.family_with(graph, block, i, 0)[:-1], block, i, scores[i])
+    old = blocks.current_masks(graph, block)
+    new = blocks.draw_masks(graph, block, scores, 1.0, rng)
     for i in range(len(block)):
-        blocks.set_family(graph, blocks.family_with(graph, block, i, masks[i]))
+        if new[i] != old[i]:
+            blocks.set_family(graph, blocks.family_with(graph, block, i, new[i]))
 
 
 @inner_kernel
 def _score(table: CompletedValues, graph: GraphState) -> float:
     """Return the log marginal likelihood of the completed table, given any covariates."""
-    root, score = np.empty(table.scatter.shape), 0.0
+    score = np.zeros(1)
     for node in range(len(graph.n_parents)):
         if graph.is_scored[node]:
-            score += _local_score(table, blocks.current_family(graph, node), root)
-    return score
+            family = blocks.current_family(graph, node)
+            _add_local_scores(table, family[:-1], family[-1:], 0, score)
+    return float(score[0])
 
 
-@leaf_kernel
-def _local_score(table: CompletedValues, family: Integers, root: Floats) -> float:
-    """Return constants[l] - log |R_pp| / 2 - degrees[l] log(R_vv - R_vp R_pp^-1 R_pv) / 2.
+@inner_kernel
+def _add_local_scores(
+    table: CompletedValues, parents: Integers, block: Integers, child: int, scores: Floats
+) -> None:
+    """Add to each finite `scores[mask]` the score of the block's node `child`.
 
-    R is the scatter matrix about the posterior mean, v the node, and p its l parents.
+    It has these `parents` outside the block, and those inside that the mask picks. With R for the
+    scatter matrix about the posterior mean, v for the node and p for its l parents, the score is
+    constants[l] - log |R_pp| / 2 - degrees[l] log(R_vv - R_vp R_pp^-1 R_pv) / 2.
     """
-    last = len(family)
-    _factor_family(table, family, root)
-    score = table.constants[last - 1] - table.degrees[last - 1] * np.log(root[last, last])
-    for i in range(1, last):
-        score -= np.log(root[i, i])
-    return float(score)
+    scatter, constants, degrees = table.scatter, table.constants, table.degrees
+    k, m = len(block), len(parents) + 1
+    root = np.empty((m + k, m + k))
+    _factor(scatter, parents, root)
+    shared = 0.0
+    for i in range(1, m):
+        shared += np.log(root[i, i])
+    # The outside parents are regressed out of the block once, which leaves small matrices.
+    for i in range(k):
+        for j in range(m):
+            total = scatter[block[i], parents[j - 1] if j else len(scatter) - 1]
+            for column in range(j):
+                total -= root[m + i, column] * root[j, column]
+            root[m + i, j] = total / root[j, j]
+        for j in range(i + 1):
+            total = scatter[block[i], block[j]]
+            for column in range(m):
+                total -= root[m + i, column] * root[m + j, column]
+            root[m + i, m + j] = root[m + j, m + i] = total
+    members, small = np.empty(k, np.int64), np.empty((k, k))
+    for mask in range(len(scores)):
+        if scores[mask] == -np.inf:
+            continue
+        count, product = 0, 1.0
+        for j in range(k + 1):
+            if j == k or mask >> j & 1:
+                member = members[count] = child if j == k else j
+                for i in range(count + 1):
+                    small[count, i] = root[m + member, m + members[i]]
+                _factor_row(small, count, _ROUNDING * scatter[block[member], block[member]])
+                product *= small[count, count] if j < k else 1.0
+                count += 1
+        n_parents = m + count - 2
+        scores[mask] += constants[n_parents] - shared - np.log(product)
+        scores[mask] -= degrees[n_parents] * np.log(small[count - 1, count - 1])
 
 
 @leaf_kernel
-def _factor_family(table: CompletedValues, family: Integers, root: Floats) -> None:
-    """Set `root` to the Cholesky factor of the scatter matrix of the ones, and then the family."""
-    scatter, ones = table.scatter, len(table.scatter) - 1
+def _factor(scatter: Floats, members: Integers, root: Floats) -> None:
+    """Set `root` to the Cholesky factor of the scatter matrix of the ones, and then the members."""
+    ones = len(scatter) - 1
     root[0, 0] = np.sqrt(scatter[ones, ones])
-    for i in range(len(family)):
-        root[i + 1, 0] = scatter[family[i], ones]
+    for i in range(len(members)):
+        root[i + 1, 0] = scatter[members[i], ones]
         for j in range(i + 1):
-            root[i + 1, j + 1] = scatter[family[i], family[j]]
-        _factor_row(root, i + 1, scatter[family[i], family[i]] * 1e-15)
+            root[i + 1, j + 1] = scatter[members[i], members[j]]
+        _factor_row(root, i + 1, _ROUNDING * scatter[members[i], members[i]])
 
 
 @leaf_kernel

@@ -55,6 +55,8 @@ class StructurePosterior(Reported, SafelyInterrupted):
         The number of cases that have a value.
     thin : int
         The number of sweeps for each draw.
+    temperatures : int
+        The number of temperatures in each chain.
     notes : tuple of str
         The warnings of the run, and other remarks.
 
@@ -72,6 +74,7 @@ class StructurePosterior(Reported, SafelyInterrupted):
     edge_odds: float
     n_rows: float
     thin: int
+    temperatures: int
     notes: tuple[str, ...]
     _empty_graph: Graph
     _allowed: Flags  # (parent, child)
@@ -132,16 +135,25 @@ class StructurePosterior(Reported, SafelyInterrupted):
     def trace(self) -> "xr.DataTree":
         """The draws, for ArviZ.
 
-        The posterior has `edge` (parent, child), which is 0 or 1, `n_edges`, and any learned
-        `equivalent_sample_size`. In `sample_stats`, `lp` is the log of the graph's unnormalised
+        The posterior has `n_edges`, any learned `equivalent_sample_size`, and `edge`, which is 0 or
+        1 for each edge whose probability is from 0.01 to 0.99. The group `graphs` has every draw's
+        whole `adjacency_matrix`. In `sample_stats`, `lp` is the log of the graph's unnormalised
         prior times the marginal likelihood of the completed table.
         """
         values = {"n_edges": self._arrows.sum(axis=(2, 3)), **self._values}
         statistics = dataset({"lp": values.pop("lp")}, STEPS)
         posterior = dataset(values, STEPS)
-        posterior["edge"] = (*STEPS, "parent", "child"), self._arrows.astype(np.int8)
-        posterior = posterior.assign_coords(parent=list(self.nodes), child=list(self.nodes))
-        groups = {"posterior": posterior, "sample_stats": statistics}
+        # R-hat is undefined for an edge that never changes.
+        shares = self.edge_probability.to_numpy()
+        a, b = np.nonzero(np.minimum(shares, 1 - shares) >= _LEAST_LISTED)
+        if len(a):
+            labels = [f"{self.nodes[i]} -> {self.nodes[j]}" for i, j in zip(a, b, strict=True)]
+            posterior["edge"] = (*STEPS, "arrow"), self._arrows[..., a, b].astype(np.int8)
+            posterior = posterior.assign_coords(arrow=labels)
+        matrices = {"adjacency_matrix": self._arrows.astype(np.int8)}
+        graphs = dataset(matrices, (*STEPS, "parent", "child"))
+        graphs = graphs.assign_coords(parent=list(self.nodes), child=list(self.nodes))
+        groups = {"posterior": posterior, "sample_stats": statistics, "graphs": graphs}
         return with_notes(as_tree(groups, "gibbs"), self.notes)
 
     def probability(self, feature: Callable[[Graph], Any]) -> float:
@@ -365,15 +377,22 @@ class StructurePosterior(Reported, SafelyInterrupted):
                 compelled[edge] = True
         return result
 
+    @cached_property
+    def _roles(self) -> dict[str, Mapping[str, Any]]:
+        """The attributes of hidden nodes and covariates. Columns' states would only be clutter."""
+        graph = self._empty_graph
+        roles = {node: graph.attributes[node] for node in graph.latent}
+        return roles | {node: {"covariate": True} for node in graph.covariates}
+
     def _graph(self, arrows: Flags, kind: str = "dag") -> Graph:
         """Return the graph of a matrix, in which an edge in both directions is undirected."""
-        nodes, attributes = self.nodes, self._empty_graph.attributes
+        nodes = self.nodes
         edges = [
             (nodes[a], "--" if arrows[b, a] else "->", nodes[b])
             for a, b in np.argwhere(arrows).tolist()
             if a < b or not arrows[b, a]
         ]
-        return Graph(GraphSpec.of(nodes, edges, attributes, kind))
+        return Graph(GraphSpec.of(nodes, edges, self._roles, kind))
 
     def _matrix(self, values: Floats, rows: str = "parent", columns: str = "child") -> pd.DataFrame:
         return pd.DataFrame(

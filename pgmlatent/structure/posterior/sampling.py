@@ -1,12 +1,12 @@
 """The public function `sample_structures`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from pgmlatent.core.errors import SpecError, held_warnings, listed, warn
+from pgmlatent.core.errors import LimitError, SpecError, held_warnings, listed, warn
 from pgmlatent.core.interrupts import safely_interrupted
 from pgmlatent.core.options import (
     RandomSeed,
@@ -14,6 +14,7 @@ from pgmlatent.core.options import (
     positive_number,
     seed_sequence,
     true_or_false,
+    whole_number,
 )
 from pgmlatent.core.parallel import Workers
 from pgmlatent.data.checks import check_weights
@@ -24,9 +25,13 @@ from pgmlatent.inference.sampling import SamplingOptions
 from pgmlatent.inference.traces import require_room
 from pgmlatent.structure import nodes
 from pgmlatent.structure.constraints import Constraints
-from pgmlatent.structure.indexed_graph import IndexedGraph
 from pgmlatent.structure.posterior import relabelling
-from pgmlatent.structure.posterior.chains import GraphSampler, run_chains, searched_graph
+from pgmlatent.structure.posterior.chains import (
+    GraphChain,
+    GraphSampler,
+    sample_graphs,
+    searched_graph,
+)
 from pgmlatent.structure.posterior.diagnostics import disagreement_warnings
 from pgmlatent.structure.posterior.discrete import DiscreteTarget
 from pgmlatent.structure.posterior.gaussian import GaussianTarget
@@ -34,6 +39,7 @@ from pgmlatent.structure.posterior.result import StructurePosterior
 from pgmlatent.structure.posterior.target import GraphTarget
 
 _MOST_CELLS_OF_GRAPHS = 1_000_000_000
+_MOST_TEMPERATURES = 100
 _LEAST_STRENGTH, _MOST_STRENGTH = 1e-3, 1e6
 _FAMILY_OF_SCORE = {"bdeu": "discrete", "k2": "discrete", "bge": "gaussian"}
 
@@ -58,6 +64,7 @@ def sample_structures(
     tune: int = 1000,
     chains: int = 4,
     thin: int | None = None,
+    temperatures: int | None = None,
     random_seed: RandomSeed = None,
     cores: int | None = None,
     progressbar: bool = True,
@@ -102,8 +109,12 @@ def sample_structures(
     chains : int, default 4
         The number of chains.
     thin : int, optional
-        The number of sweeps for each draw. The default is a third of the number of nodes, or fewer
-        for a large table.
+        The number of sweeps for each draw. The default grows with the number of nodes, and is
+        lower for a large table.
+    temperatures : int, optional
+        The number of temperatures in each chain's parallel tempering, where 1 means none. By
+        default there is none, but chains that disagree by over 0.5 are run again with it, if under
+        5% of the cells are blank.
     random_seed : int, SeedSequence or Generator, optional
         The seed of all random draws.
     cores : int, optional
@@ -139,6 +150,8 @@ def sample_structures(
     options = SamplingOptions(
         seed_sequence(random_seed), workers, "gibbs", draws, tune, chains, thin
     )
+    if temperatures is not None and whole_number("temperatures", temperatures) > _MOST_TEMPERATURES:
+        raise LimitError(f"There may be {_MOST_TEMPERATURES} temperatures; got {temperatures:,}.")
     required_spec = nodes.edges_of(required)
     if any(mark == "<->" for _, mark, _ in required_spec.edges):
         raise SpecError("The sampled graphs are directed. Name a common cause in latent instead.")
@@ -168,7 +181,8 @@ def sample_structures(
         check_weights(table, names, weights)
     warn(*notes)
     searched = searched_graph(target, data, weights, options.seed.spawn(1)[0])
-    found = _sampled(target, searched, options, declared.nodes, score, strength)
+    sampler, runs = sample_graphs(target, searched, options, temperatures)
+    found = _gathered(sampler, runs, declared.nodes, score, strength)
     return replace(found, notes=(*notes, *found.notes))
 
 
@@ -203,17 +217,16 @@ def _checked_score(
     return score, strength
 
 
-def _sampled(
-    target: GraphTarget,
-    searched: IndexedGraph | None,
-    options: SamplingOptions,
+def _gathered(
+    sampler: GraphSampler,
+    runs: Sequence[GraphChain],
     order: tuple[str, ...],
     score: str,
     strength: float | None,
 ) -> StructurePosterior:
-    """Run the chains, and gather them in a result whose nodes are in this order."""
-    sampler, names = GraphSampler.of(target, options), target.empty_graph.nodes
-    runs = run_chains(sampler, searched, options)
+    """Gather the chains in a result whose nodes are in this order."""
+    target = sampler.target
+    names = target.empty_graph.nodes
     arrows = np.array([run.arrows for run in runs])
     networks = target.networks(
         target.empty_graph,
@@ -241,6 +254,7 @@ def _sampled(
         edge_odds=target.edge_odds,
         n_rows=float(target.weights.sum()),
         thin=sampler.thin,
+        temperatures=sampler.temperatures,
         notes=(*warnings, *notes),
         _empty_graph=nodes.with_edges(target.empty_graph, order),
         _allowed=target.constraints.arrows[np.ix_(places, places)],

@@ -25,6 +25,9 @@ class Completion(Protocol):
     def sweep(self, graph: GraphState, n_sweeps: int, rng: np.random.Generator) -> float:
         """Run some sweeps, and return the log marginal likelihood of the completed table."""
 
+    def frozen(self) -> "Completion":
+        """Return a copy whose cells and prior stay as they are now."""
+
     def hyperparameters(self) -> dict[str, float]:
         """Return the current value of anything that the sampler learns about the prior."""
 
