@@ -39,8 +39,8 @@ SCORES = {"bic": counts.BIC, "bdeu": counts.BDEU, "k2": counts.K2}
 MAX_STATES = 100
 MAX_HIDDEN_STATES = 10
 
-_DRAWS = 40_000
-_FEWER_DRAWS = 5_000
+_DRAWS, _MOST_DRAWN_CELLS = 40_000, 1_500_000
+_ROUGH_SAVING = 8
 FRESH_STARTS = 4
 _PASSES_PER_PARAMETER = 5000
 _MOST_ANNEALING = 45.0
@@ -119,8 +119,9 @@ class DiscreteProblem(SearchProblem):
         rows = fewer_rows = self._codes, self.weights
         if not self.is_complete:
             has_blank = (self._codes == MISSING).any(axis=0)
-            draws = completions_per_row(has_blank, self.weights, _FEWER_DRAWS if rough else _DRAWS)
-            fewer = completions_per_row(has_blank, self.weights, _FEWER_DRAWS)
+            total = min(_DRAWS, _MOST_DRAWN_CELLS // len(self._codes))
+            fewer = completions_per_row(has_blank, self.weights, total // _ROUGH_SAVING)
+            draws = fewer if rough else completions_per_row(has_blank, self.weights, total)
             source = np.repeat(np.arange(len(draws)), draws)
             cases = self._cases(candidate.adjacency).select(source)
             engine = InferenceEngine(cases, 100 * self.tree_size, completing=self.empty_graph.nodes)
@@ -225,12 +226,12 @@ class DiscreteProblem(SearchProblem):
 
     def _maximise(self, bound_model: BoundDiscreteNetwork, start: Floats) -> tuple[float, Floats]:
         """Run EM or variational EM from `start`, and return the score and the tables."""
-        layout = bound_model.layout
+        layout, search = bound_model.layout, replace(EM, tol=self.precision / 5)
         if self.score == "bic":
-            found = bound_model.run_em(EM, UNUSED_SEED, "ml", start)
+            found = bound_model.run_em(search, UNUSED_SEED, "ml", start)
             penalty = bound_model.n_parameters * math.log(bound_model.cases.n_rows) / 2
             return found.log_likelihood - penalty, layout.normalised(found.counts + SMOOTHING)
-        best = bound_model.run_variational_em(EM, UNUSED_SEED, start, alone=True).best
+        best = bound_model.run_variational_em(search, UNUSED_SEED, start, alone=True).best
         return best.objective, layout.normalised(best.point**2 + SMOOTHING)
 
 

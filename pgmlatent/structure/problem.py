@@ -10,6 +10,7 @@ import pandas as pd
 
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import DataError
+from pgmlatent.data.observations import is_known
 from pgmlatent.evidence.result import Evidence
 from pgmlatent.evidence.scoring import EvidenceOptions, run_method
 from pgmlatent.graph import Graph
@@ -20,6 +21,10 @@ from pgmlatent.structure.indexed_graph import IndexedGraph
 
 ROUNDING = 1e-6
 EM_PRECISION = 0.05
+_WIDE = 40
+"""With more nodes than this, exact fits are slow, so the search makes fewer and rougher ones."""
+
+_PRECISION_PER_NODE_IF_WIDE = 0.02
 
 
 class DegenerateGraphError(DataError):
@@ -81,7 +86,22 @@ class SearchProblem(ABC):
     @property
     def least_gain(self) -> float:
         """The smallest gain in the exact score that counts as an improvement."""
-        return ROUNDING if self.is_complete else EM_PRECISION
+        return ROUNDING if self.is_complete else self.precision
+
+    @property
+    def is_wide(self) -> bool:
+        return len(self.empty_graph.nodes) > _WIDE
+
+    @property
+    def precision(self) -> float:
+        """The accuracy that the score of an iterative fit needs."""
+        n_nodes = len(self.empty_graph.nodes)
+        return _PRECISION_PER_NODE_IF_WIDE * n_nodes if self.is_wide else EM_PRECISION
+
+    @property
+    def known_shares(self) -> Floats:
+        """The share of the cases in which each node has a value."""
+        return self.weights @ is_known(self.cells) / self.weights.sum()
 
     def graph(self, adjacency: IndexedGraph) -> Graph:
         empty_graph = self.empty_graph

@@ -19,6 +19,8 @@ _COST_OF_A_HIDDEN_CHILD = 1e-4
 _LEAST_KNOWN_SHARE = 0.4
 _LEAST_KNOWN_SHARE_IF_HIDDEN = 0.15
 _MOST_FAILURES = 20
+# Each round gains a little somewhere in a wide graph, so there one must gain this much to go on.
+_GAIN_PER_NODE_IF_WIDE = 0.2
 _QUICK_ROUNDS = 3
 _PATIENCE = 15
 
@@ -91,15 +93,22 @@ class _HillClimbing:
         nodes = range(len(start.adjacency.parents))
         self._sets = [ParentSets(node, self.problem.constraints) for node in nodes]
         self._tried = {start.adjacency}
+        self._is_explored = False
 
     def round(self) -> bool:
-        """Complete the data, try to improve the graph, and return whether the score rose."""
-        scorer = self.problem.decomposable_score(self.best, self.run.rng)
-        return (
-            (len(self._tried) > 2 and self._try_best_graph(scorer, explores=False))
-            or self._try_best_graph(scorer, explores=True)
-            or self._try_single_moves(scorer)
-        )
+        """Complete the data, try to improve the graph, and return whether to go on."""
+        problem = self.problem
+        scorer = problem.decomposable_score(self.best, self.run.rng)
+        enough = self.best.score
+        if problem.is_wide and not problem.is_complete:
+            enough += _GAIN_PER_NODE_IF_WIDE * len(self._sets)
+        if len(self._tried) > 2:
+            self._try_best_graph(scorer, explores=False)
+        if self.best.score <= enough:
+            self._try_best_graph(scorer, explores=True)
+        if self.best.score <= enough:
+            self._try_single_moves(scorer)
+        return self.best.score > enough
 
     def quick_round(self) -> bool:
         scorer = self.problem.decomposable_score(self.best, self.run.rng, rough=True)
@@ -115,6 +124,10 @@ class _HillClimbing:
         hidden = self.problem.hidden
         must_fit = self._must_fit
         self._must_fit = False
+        if explores:
+            # Without blanks the score never changes, so exploring again would find nothing new.
+            explores = not (self._is_explored and self.problem.is_complete)
+            self._is_explored = True
         parent_sets = []
         for node, sets in enumerate(self._sets):
             if explores and not budget.is_spent():
@@ -147,19 +160,40 @@ class _HillClimbing:
         share = _LEAST_KNOWN_SHARE_IF_HIDDEN if problem.hidden else _LEAST_KNOWN_SHARE
         if problem.is_complete:
             share = 1
+        known = problem.known_shares
         ranks: dict[EdgeMove, float] = {}
+        likely: dict[EdgeMove, float] = {}
         for move in problem.constraints.moves(before.adjacency):
             if self.run.budget.is_spent():
                 return False
             gain = scorer.gain(before.adjacency, move)
             cost = scorer.cost(before.adjacency, move)
-            if max((gain + cost) * share, (gain + cost) / share) > cost and abs(gain) > ROUNDING:
+            if _corrected(gain, cost, share) > 0 and abs(gain) > ROUNDING:
                 ranks[move] = gain / (abs(cost) + scorer.penalty + ROUNDING)
+                expected = _corrected(gain, cost, max(known[move.a] * known[move.b], share))
+                if expected > 0:
+                    likely[move] = expected
+        if problem.is_wide:  # There are too many doubtful moves to fit one by one.
+            return self._try_together(sorted(likely, key=likely.__getitem__, reverse=True), scorer)
         for move in sorted(ranks, key=ranks.__getitem__, reverse=True):
             if failures < _MOST_FAILURES and problem.constraints.allows(self.best.adjacency, move):
                 is_accepted = self._accept(self.best.adjacency.after(move), scorer)
                 failures = 0 if is_accepted else failures + 1
         return self.best is not before
+
+    def _try_together(self, moves: list[EdgeMove], scorer: DecomposableScore) -> bool:
+        """Try the moves that share no node all at once, or else the better half, and so on."""
+        touched: set[int] = set()
+        apart = []
+        for move in moves:
+            if touched.isdisjoint((move.a, move.b)):
+                touched.update((move.a, move.b))
+                apart.append(move)
+        while apart:
+            if self._accept(self.problem.constraints.applied(self.best.adjacency, apart), scorer):
+                return True
+            apart = apart[: len(apart) // 2]
+        return False
 
     def _accept(
         self, adjacency: IndexedGraph, scorer: DecomposableScore, *, must_fit: bool = False
@@ -172,3 +206,8 @@ class _HillClimbing:
             return False
         self.best = replace(found, earlier=(*self.best.earlier, self.best.score))
         return True
+
+
+def _corrected(gain: float, cost: float, share: float) -> float:
+    """Estimate a move's exact gain, if this share of the information about it is observed."""
+    return max((gain + cost) * share, (gain + cost) / share) - cost
