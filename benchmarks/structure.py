@@ -108,9 +108,29 @@ def others() -> None:
     study("alarm", by_other_columns, 3)
 
 
+def latent_classes(n_columns: int, share: float, seed: int) -> pd.DataFrame:
+    """1,000 rows of binary items from three classes, so that all the columns are dependent."""
+    rng, n_rows = np.random.default_rng(seed), sized(1000, 50)
+    chances = rng.uniform(0.1, 0.9, (3, n_columns))[rng.integers(3, size=n_rows)]
+    data = pd.DataFrame(1.0 * (rng.random(chances.shape) < chances)).add_prefix("y")
+    return data.mask(rng.random(data.shape) < share)
+
+
+def wide() -> None:
+    """This part needs no R. Times are medians over three tables."""
+    widths = sized([10, 30, 100], [3, 6])
+    for share in sized((0, 0.1, 0.2), (0.1,)):
+        seconds = [
+            np.median([ours(latent_classes(n, share, seed))[0] for seed in range(sized(3, 1))])
+            for n in widths
+        ]
+        power = np.polyfit(np.log(widths), np.log(seconds), 1)[0]
+        print(f"{share:.0%} blank, {widths} columns: {np.round(seconds, 2)} s, power {power:.2f}")
+
+
 if __name__ == "__main__":
     describe_machine()
     ours(with_blanks(published("asia"), 100))  # Loads the compiled code.
-    for part in (alarm, others):
+    for part in (alarm, others, wide):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()
