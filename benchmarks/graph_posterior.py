@@ -1,11 +1,12 @@
 """The posterior over graphs: uv run --group benchmark python benchmarks/graph_posterior.py
 
-Name any of calibration, child, alarm, completions and real to run only those. The last needs
-PGMLATENT_REFERENCE_DATA.
+Name any of calibration, child, alarm, completions, gadget and real to run only those. The last
+needs PGMLATENT_REFERENCE_DATA.
 """
 
 from timing import IS_TINY, cpu_seconds, describe_machine, sized, verdict  # isort: skip
 
+import importlib.util
 import sys
 from unittest.mock import patch
 
@@ -143,6 +144,38 @@ def completions() -> None:
             print(f"{share:.0%} blank, {summed:.0%} summed: spread {spread:.2f}, {seconds:.0f} s")
 
 
+def gadget() -> None:
+    """Four runs of sumu's partition MCMC, with its README's settings, on a table without blanks."""
+    if IS_TINY or not importlib.util.find_spec("sumu"):
+        print("  sumu is not run; add --with sumu to uv run")
+        return
+    import sumu
+
+    network = published("child")
+    data = network.simulate(1000, random_seed=0)
+    codes = np.array([data[name].cat.codes for name in data], np.int32).T.copy()
+    settings = {"scoref": "bdeu", "ess": 10, "max_id": -1, "K": 15, "d": 3, "tolerance": 2**-32}
+    settings |= {"cp_algo": "greedy-lite", "mc3_chains": 16, "thinning": 10}
+    settings |= {"burn_in": 10_000, "iterations": 10_000}
+    seconds, runs = cpu_seconds(
+        lambda: [sumu.Gadget(data=sumu.Data(codes), **settings).sample()[0] for _ in range(4)]
+    )
+    shares = np.zeros((4, *[data.shape[1]] * 2))
+    for of_run, graphs in zip(shares, runs, strict=True):
+        for child, *parents in (family for graph in graphs for family in graph):
+            of_run[list(parents[0]) if parents else [], child] += 1 / len(graphs)
+    shares = shares + shares.mT
+    score = brier(
+        pd.DataFrame(shares.mean(axis=0), data.columns, data.columns).stack(), network.graph
+    )
+    print(f"sumu: {seconds:.0f} s, spread {np.ptp(shares, axis=0).max():.2f}, Brier {score:.2f}")
+    seconds, found = cpu_seconds(
+        lambda: pgl.sample_structures(data, equivalent_sample_size=10, **QUIET)
+    )
+    score = brier(found.adjacency_probability.stack(), network.graph)
+    print(f"pgmlatent: {seconds:.0f} s, spread {found.edges.spread.max():.2f}, Brier {score:.2f}")
+
+
 def real() -> None:
     tables = {"house_votes": "auto", "spect_heart": "auto", "soybean_signs": "auto", "bfi": "bge"}
     for name, score in tables.items():
@@ -161,6 +194,6 @@ if __name__ == "__main__":
     describe_machine()
     if not IS_TINY:  # This loads the compiled code.
         pgl.sample_structures(with_blanks(published("asia"), 100), draws=10, tune=10, **QUIET)
-    for part in (calibration, child, alarm, completions, real):
+    for part in (calibration, child, alarm, completions, gadget, real):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()

@@ -57,6 +57,8 @@ def calls() -> dict[str, Callable[[], object]]:
         "Gaussian structure": partial(
             pgl.learn_structure, NUMBERS, family="gaussian", bootstrap=50
         ),
+        "graphs": partial(pgl.sample_structures, STATES[:5000], draws=10**5),
+        "Gaussian graphs": partial(pgl.sample_structures, NUMBERS[:50_000], score="bge", thin=1000),
         "cameras": partial(pgl.localize_and_track, scene.sightings),
     }
 

@@ -225,6 +225,14 @@ def test_a_worker_stops_compiling_and_the_kernel_compiles_later():
     assert Workers(2).map(task, [1, 2], title="Doubling", seconds=60) == [3, 5]
 
 
+def test_chains_over_graphs_are_ended():
+    data = FAMILIES["discrete"].data
+    with pytest.warns(pgl.ModelWarning, match="too few draws"):
+        pgl.sample_structures(data, draws=1, tune=1)
+    interrupt(lambda: pgl.sample_structures(data, thin=10**6, cores=2), after=1)
+    assert comes_to_rest()
+
+
 def test_worker_processes_are_ended():
     data = FAMILIES["discrete"].data
     pgl.learn_structure(data)

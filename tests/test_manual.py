@@ -19,6 +19,7 @@ PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("doc
 SLOW = (
     "causes.md",
     "gaussian.md",
+    "graph-posterior.md",
     "pymc.md",
     "scale-out.md",
     "sem.md",

@@ -13,7 +13,7 @@ from typer import Argument, Option
 import pgmlatent as pgl
 from pgmlatent.core.options import one_of
 
-_QUIET = {"random_seed": 0, "cores": 1, "progressbar": False}
+_QUIET: dict[str, Any] = {"random_seed": 0, "cores": 1, "progressbar": False}
 
 _MODELS: dict[str, Callable[[], list[tuple[Any, str]]]] = {
     "discrete": lambda: [(pgl.latent_class(list("abc"), 2), "abc")],
@@ -47,10 +47,13 @@ _MODELS: dict[str, Callable[[], list[tuple[Any, str]]]] = {
 }
 """For each family, its models and the columns that each takes."""
 
+_STRUCTURE = "structure"
+_CHOICES = (*_MODELS, _STRUCTURE)
+
 
 def warm(
     families: Annotated[
-        list[str] | None, Argument(help=f"Any of {', '.join(_MODELS)}. The default is all.")
+        list[str] | None, Argument(help=f"Any of {', '.join(_CHOICES)}. The default is all.")
     ] = None,
     *,
     pymc: Annotated[
@@ -58,12 +61,14 @@ def warm(
     ] = False,
 ) -> None:
     """Compile the kernels now, so that a first fit does not wait, as when an image is built."""
-    chosen = [one_of("A family", name, tuple(_MODELS)) for name in families or _MODELS]
+    chosen = [one_of("A family", name, _CHOICES) for name in families or _CHOICES]
     table = _table()
     for family in chosen:
         started = time.perf_counter()
         with warnings.catch_warnings(action="ignore", category=pgl.ModelWarning):
-            for model, columns in _MODELS[family]():
+            if family == _STRUCTURE:
+                _learn_graphs(table)
+            for model, columns in _MODELS.get(family, list)():
                 data, has_likelihood = table[list(columns)], family not in ("ordinal", "causes")
                 _run_verbs(model, data, has_likelihood=has_likelihood)
                 if pymc and has_likelihood:
@@ -83,6 +88,13 @@ def _run_verbs(model: Any, data: pd.DataFrame, *, has_likelihood: bool) -> None:
         if hasattr(model, "fit_variational"):
             model.fit_variational(data, restarts=1, **_QUIET)
         model.evidence(data, target_error=2, time_budget=5, **_QUIET)
+
+
+def _learn_graphs(table: pd.DataFrame) -> None:
+    """Run the sampler of graphs, which begins with the search for one."""
+    for score, columns in (("bdeu", "abc"), ("bge", "xyz")):
+        data = table[list(columns)]
+        pgl.sample_structures(data, score=score, draws=2, tune=2, chains=1, **_QUIET).impute(data)
 
 
 def _table() -> pd.DataFrame:

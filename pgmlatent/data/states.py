@@ -19,6 +19,8 @@ MISSING = -1
 _UNKNOWN = -2
 
 # Past these, a column is taken for a measurement or an identifier unless its states are declared.
+OTHER_FAMILIES = "use a GaussianNetwork, or mark it [continuous] in a BayesianNetwork"
+
 _MOST_FRACTIONS = 12
 _MOST_INTEGERS = 40
 _MOST_LABELS = 200
@@ -158,11 +160,7 @@ class DiscreteColumn:
             kind, remedy = (
                 ("an ID", "Leave it out")
                 if is_identifier
-                else (
-                    "a continuous measurement",
-                    "Bin it with pandas.cut, use a GaussianNetwork, or mark it [continuous] in a "
-                    "BayesianNetwork",
-                )
+                else ("a continuous measurement", f"Bin it with pandas.cut, {OTHER_FAMILIES}")
             )
             raise DataError(
                 f"Column {self.name!r} has {n_states:,} distinct values, so it looks like {kind} "

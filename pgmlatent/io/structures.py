@@ -23,6 +23,7 @@ def to_record(posterior: StructurePosterior) -> tuple[dict[str, Any], dict[str, 
         "graph": str(posterior._empty_graph),
         "nodes": posterior.nodes,
         "network_steps": networks.steps,
+        "network_seed": networks.seed,
     }
     arrays = {
         "allowed": posterior._allowed,
@@ -44,6 +45,7 @@ def from_record(record: dict[str, Any], arrays: dict[str, Floats]) -> StructureP
         _flags_at(arrays["network_edges"], (len(sizes), *square)),
         np.split(arrays["network_parameters"], sizes.cumsum()[:-1]),
         record["network_steps"],
+        record["network_seed"],
     )
     return StructurePosterior(
         **{**fields, "notes": tuple(fields["notes"])},

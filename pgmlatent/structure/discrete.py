@@ -12,7 +12,7 @@ import pandas as pd
 from pgmlatent.core.arrays import Flags, Floats, Integers
 from pgmlatent.core.errors import DataError, LimitError, SpecError
 from pgmlatent.core.parallel import Workers
-from pgmlatent.data.states import MISSING, States
+from pgmlatent.data.states import MISSING, OTHER_FAMILIES, States
 from pgmlatent.evidence.result import Evidence
 from pgmlatent.evidence.scoring import EvidenceOptions, run_method
 from pgmlatent.families.discrete import specs
@@ -72,9 +72,8 @@ class DiscreteProblem(SearchProblem):
         weights: str | None,
         **settings: Any,
     ) -> Self:
-        """Encode the table, and refuse nodes that have too many states."""
-        cases = encode(specs.checked_graph(empty_graph), data, weights).informative()
-        require_few_states(empty_graph, cases.layout.states, 'use family="gaussian"')
+        """Encode the table, and merge its equal rows."""
+        cases = encoded(empty_graph, data, weights).informative()
         cells, totals = distinct(cases.codes.T, cases.weights)
         return cls(cases.layout.graph, constraints, cells, totals, **settings)
 
@@ -233,6 +232,18 @@ class DiscreteProblem(SearchProblem):
             return found.log_likelihood - penalty, layout.normalised(found.counts + SMOOTHING)
         best = bound_model.run_variational_em(search, UNUSED_SEED, start, alone=True).best
         return best.objective, layout.normalised(best.point**2 + SMOOTHING)
+
+
+def encoded(graph: Graph, data: pd.DataFrame, weights: str | None) -> DiscreteCases:
+    """Encode the table, with remedies that suit a graph which is still to be learned."""
+    remedy = 'use family="gaussian"'
+    try:
+        cases = encode(specs.checked_graph(graph), data, weights)
+    except DataError as error:
+        other_families = f'{remedy}, or search for one graph with family="mixed"'
+        raise DataError(str(error).replace(OTHER_FAMILIES, other_families)) from None
+    require_few_states(graph, cases.layout.states, remedy)
+    return cases
 
 
 def require_few_states(graph: Graph, states: Mapping[str, States], remedy: str) -> None:

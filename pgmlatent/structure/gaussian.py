@@ -11,6 +11,7 @@ import pandas as pd
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import DataError, SpecError, listed
 from pgmlatent.core.parallel import Workers
+from pgmlatent.data.columns import Columns, require_whole_covariate
 from pgmlatent.evidence.scoring import EvidenceOptions
 from pgmlatent.families.gaussian import specs
 from pgmlatent.families.gaussian.cases import GaussianCases, encode
@@ -47,8 +48,7 @@ class GaussianProblem(SearchProblem):
         empty_graph = with_attributes(
             empty_graph, {node: {"variance": 1.0} for node in empty_graph.latent}
         )
-        structure = PathModel(specs.checked_graph(empty_graph), intercepts=True)
-        cases = encode(structure, data, weights).informative()
+        cases = encoded(empty_graph, data, weights).informative()
         values = cells_of_nodes(cases, empty_graph)
         return cls(empty_graph, constraints, *distinct(values, cases.weights), score="bic")
 
@@ -158,13 +158,24 @@ class GaussianProblem(SearchProblem):
         return structure.joined(np.pad(coefficients, [(0, 0), (0, 1)]), noise)
 
 
+def encoded(graph: Graph, data: pd.DataFrame, weights: str | None) -> GaussianCases:
+    """Encode the table, with remedies that suit a graph which is still to be learned."""
+    if discrete := [node for node in graph.nodes if "states" in graph.attributes.get(node, ())]:
+        raise SpecError(
+            f"The nodes of a Gaussian graph have no states, unlike {listed(discrete)}. Give a "
+            "hidden node only its name, and code categories as columns of 0 and 1."
+        )
+    table = Columns(data)
+    is_counted = table.weights(weights, ()) > 0
+    for node in graph.covariates:
+        is_blank = table.get(node).isna().to_numpy() & is_counted
+        remedy = "Remove [covariate], and put it in the first of the tiers."
+        require_whole_covariate(node, is_blank, table.data.index, remedy)
+    return encode(PathModel(specs.checked_graph(graph), intercepts=True), data, weights)
+
+
 def cells_of_nodes(cases: GaussianCases, graph: Graph) -> Floats:
     """Return the cells (rows, nodes), in the graph's order of nodes."""
-    if categorical := list(cases.structure.levels):
-        raise SpecError(
-            f"A Gaussian graph is learned from numbers, and {listed(categorical)} has states. Code "
-            "it as columns of 0 and 1."
-        )
     values = cases.values[:, cases.structure.positions(graph.nodes)]
     # Rows are told apart by their bytes, so NaN and zero each get a single bit pattern.
     return np.where(np.isnan(values), np.nan, values + 0.0)

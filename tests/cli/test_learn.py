@@ -57,6 +57,19 @@ def test_gaussian_graphs(run):
     assert "--family gaussian" in run("learn data.csv")[2]
 
 
+def test_the_posterior_is_the_library_s(run, data):
+    flags = "learn data.csv --posterior --draws 60 --tune 20 --chains 2 --seed 0 --tier a --tier c"
+    status, text, errors = run(f"{flags} --json --out graphs.nc")
+    found = pgl.sample_structures(
+        data, draws=60, tune=20, chains=2, random_seed=0, tiers=list("ac")
+    )
+    assert (status, errors) == (0, "")
+    assert json.loads(text)["edge_probability"] == found.edge_probability.to_numpy().tolist()
+    assert repr(pgl.load("graphs.nc")) == run(f"{flags} --out edges.csv")[1].rstrip("\n")
+    assert pd.read_csv("edges.csv")["to"].tolist()[:3] == ["c", "c", "größe, cm"]
+    assert "pgl.load" in run("query graphs.nc a")[2]
+
+
 def test_a_column_of_counts_is_pointed_out(run):
     assert "pass --weights" in run("learn slides.csv --columns A,B,count")[2]
 
@@ -67,6 +80,9 @@ def test_a_column_of_counts_is_pointed_out(run):
         ("--family gaussian --out graph.bif", "--out must end in"),
         ("--out data.csv", "would overwrite"),
         ("--tier z", "'z'"),
+        ("--posterior --bootstrap 5", "--bootstrap cannot be used with"),
+        ("--draws 5", "--draws cannot be used without"),
+        ("--posterior --out graph.bif", "--out must end in"),
         ("--max-parents -1", "--max-parents"),
         ("--start missing.txt", "missing.txt"),
     ],

@@ -32,7 +32,7 @@ def test_a_warmed_family_compiles_nothing_for_another_table(tmp_path, pytestconf
 @pytest.mark.slow
 def test_every_family_can_be_warmed(capsys):
     assert main(["warm"]) == 0
-    assert capsys.readouterr().out.count("ready") == 11
+    assert capsys.readouterr().out.count("ready") == 12
 
 
 def test_an_unknown_family_is_refused_before_any_work(capsys):

@@ -16,6 +16,7 @@ import pgmlatent as pgl
 from pgmlatent.cli import main
 from pgmlatent.core.parallel import Workers, checkpoint
 from tests.faults import Rigged, Tracked, die
+from tests.structure.posterior_oracles import sample, small_table
 from tests.structure.problems import learn, noisy_sums, with_blanks
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pgmlatent.ModelWarning")]
@@ -210,3 +211,10 @@ def test_searches_and_replicates_are_those_of_one_core(client, scheduler):
     assert (there.graph, there.score) == (here.graph, here.score)
     assert here.edge_support.support.min() < 1
     pd.testing.assert_frame_equal(there.edge_support, here.edge_support, check_exact=True)
+
+
+def test_chains_over_graphs_are_those_of_one_core(client, scheduler):
+    here, before = sample(small_table(), draws=300, cores=1), scheduler.n_tasks
+    there = sample(small_table(), draws=300)
+    assert scheduler.n_tasks >= before + 2
+    assert there.trace.identical(here.trace)

@@ -10,7 +10,7 @@ import pytest
 from scipy.special import logsumexp
 
 import pgmlatent as pgl
-from pgmlatent.structure.posterior import chains, sampling
+from pgmlatent.structure.posterior import chains
 from pgmlatent.structure.posterior.diagnostics import disagreement_warnings
 from tests.checks import largest_z
 from tests.structure.posterior_oracles import (
@@ -58,10 +58,10 @@ def test_every_summary_counts_the_same_draws(found):
     for (a, b), row in found.edges.iterrows():
         forward = found.probability(lambda graph, edge=(a, b): edge in graph.directed)
         compelled = sum(share for graph, share in classes.items() if (a, b) in graph.directed)
-        assert [row["->"], row.compelled] == pytest.approx([forward, compelled])
+        assert [row.forward, row.compelled] == pytest.approx([forward, compelled])
         assert found.edge_probability.loc[a, b] == pytest.approx(forward)
         assert found.compelled_probability.loc[a, b] == pytest.approx(compelled)
-        assert found.adjacency_probability.loc[b, a] == pytest.approx(forward + row["<-"])
+        assert found.adjacency_probability.loc[b, a] == pytest.approx(forward + row.backward)
         assert 0.5 < row.std_error / np.sqrt(row.adjacent * (1 - row.adjacent) / 3200) < 2
 
 
@@ -103,7 +103,8 @@ def test_an_intervention_is_averaged_over_graphs_and_tables():
     found = sample(data, score="k2", draws=1600)
     by_draw = found.query("a", do={"b": 1}, by_draw=True)
     assert largest_z(in_batches(by_draw), expected) < 4
-    np.testing.assert_allclose(found.query("a", do={"b": 1}), by_draw.mean(["chain", "draw"]))
+    error = by_draw.std(["chain", "draw"]) / np.sqrt(3200)
+    assert (abs(found.query("a", do={"b": 1}) - expected) < 4 * error).all()
     assert largest_z(in_batches(found.query("a", {"b": 1}, by_draw=True)), expected) > 10
 
 
@@ -193,15 +194,14 @@ def test_hidden_nodes_that_can_trade_places_keep_their_children(family, make):
         found.query("g")
 
 
-def test_the_search_exposes_a_mode_that_every_annealed_chain_misses(monkeypatch):
+def test_the_first_chain_starts_from_a_mode_that_the_search_finds():
     """No pair of these columns is dependent, so a block of the sampler seldom holds all three."""
     bits = pd.DataFrame(np.random.default_rng(0).integers(2, size=(100, 30))).add_prefix("x")
-    data, options = bits.assign(y=bits.x3 ^ bits.x7), {"draws": 50, "thin": 1, "tune": 20}
-    with pytest.warns(pgl.ModelWarning, match="disagree about 3 pairs"):
-        sample(data, temperatures=1, score="bdeu", edge_odds=1e-4, **options)
-    monkeypatch.setattr(sampling, "searched_graph", lambda *_: None)
-    missed = sample(data, temperatures=1, score="bdeu", edge_odds=1e-4, **options)
-    assert missed.adjacency_probability.loc["x3", "y"] == 0
+    with pytest.warns(pgl.ModelWarning, match="too few draws"):
+        found = sample(bits.assign(y=bits.x3 ^ bits.x7), draws=1, thin=1, tune=0, temperatures=1)
+    three = ["x3", "x7", "y"]
+    among = found.trace.graphs.adjacency_matrix.sel(parent=three, child=three, draw=0)
+    assert (among.sum(["parent", "child"]) >= 2).values.tolist() == [True, False]
 
 
 def test_chains_that_disagree_are_run_again_with_tempering(monkeypatch):
@@ -268,6 +268,9 @@ def test_a_posterior_of_format_1_opens(family):
         ({"weights": "huge"}, pgl.LimitError, "20,000,000"),
         ({"weights": "half"}, pgl.DataError, "whole numbers"),
         ({"columns": ["a", "none"], "score": "bge"}, pgl.DataError, "'none' has no values"),
+        ({"columns": ["a", "none"]}, pgl.DataError, "name it in latent"),
+        ({"score": "bge", "latent": {"h": 3}}, pgl.SpecError, "only its name"),
+        ({"score": "bge", "required": "a [covariate]"}, pgl.DataError, "first of the tiers"),
         ({"columns": ["a", "half"], "score": "bge"}, pgl.DataError, "only one value"),
         (
             {"columns": ["a", "far"], "score": "bge", "standardize": False},
@@ -287,6 +290,19 @@ def test_bad_options_and_tables_are_named(options, error, message):
         sample(data, **{"columns": list("abc"), **options})
 
 
+def test_the_drawn_tables_follow_the_seed():
+    """The graph is fixed and no cell is blank, so nothing else is random."""
+    options = {"required": "a -> b -> c; a -> c", "score": "k2", "draws": 50}
+    first, second = (sample(small_table(0), random_seed=seed, **options) for seed in (1, 2))
+    assert not first.query("a", {"c": 1}).equals(second.query("a", {"c": 1}))
+
+
+@pytest.mark.parametrize("verb", [pgl.sample_structures, pgl.learn_structure])
+def test_measurements_are_sent_to_their_family(verb):
+    with pytest.raises(pgl.DataError, match='use family="gaussian"'):
+        verb(linear(COLLIDER))
+
+
 def test_a_constant_column_is_warned_of():
     with pytest.warns(pgl.ModelWarning, match="'k' has only one value"):
         sample(small_table().assign(k=1), draws=300)
@@ -299,5 +315,7 @@ def test_bad_questions_are_named(found):
         found.query("a", do={"c": [1, 2]})
     with pytest.raises(pgl.SpecError, match="True or False"):
         found.probability(lambda graph: graph.parents("a"))
+    with pytest.raises(pgl.DataError, match="column of blanks"):
+        found.predict(small_table()[["a"]], "b")
     with pytest.raises(pgl.SpecError, match="threshold"):
         found.plot(threshold=20)

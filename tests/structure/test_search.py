@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import pgmlatent as pgl
+from pgmlatent.structure import orderings
 from pgmlatent.structure.budget import SearchBudget
 from tests.structure.problems import (
     COLLIDER,
@@ -103,6 +104,15 @@ def test_blanks_that_follow_an_observed_column_add_no_edge():
     is_lost = (data.c == 0) & (np.random.default_rng(1).random(len(data)) < 0.8)
     fit = learn(data.assign(a=data.a.mask(is_lost), d=data.d.mask(is_lost[::-1].to_numpy())))
     assert fit.graph.hamming_distance(COLLIDER) == 0
+
+
+def test_a_wide_table_has_its_single_moves_fitted_together(monkeypatch):
+    """With the search over orders turned off, those moves alone must find the edges."""
+    monkeypatch.setattr(orderings, "best_graph", lambda _, current, *__: current)
+    pairs = [(f"a{i}", f"b{i}") for i in range(21)]
+    fit = learn(with_blanks(noisy_sums("; ".join(map(" -> ".join, pairs)), 400)))
+    assert {tuple(sorted(edge)) for edge in fit.graph.directed} == set(pairs)
+    assert len(fit.score_history) == 2
 
 
 def test_parents_that_matter_only_together_are_found():

@@ -56,8 +56,7 @@ def disagreement_warnings(arrows: Flags, nodes: Sequence[str]) -> list[str]:
     return [
         f"The {who} disagree about {n_pairs:,} {'pair' if n_pairs == 1 else 'pairs'} of nodes. The "
         f"probability of {nodes[a]} {'--' if is_adjacency else '->'} {nodes[b]} runs from "
-        f"{shares[:, a, b].min():.2f} to {shares[:, a, b].max():.2f}. Raise tune and thin, and "
-        "with few blanks temperatures too. If that "
-        "does not help, the posterior has modes that the chains do not cross, and the "
-        "probabilities with a wide spread in edges are unknown."
+        f"{shares[:, a, b].min():.2f} to {shares[:, a, b].max():.2f}. Raise tune and thin, or "
+        "set temperatures=12 if few cells are blank. If that does not help, the posterior has "
+        "modes that the chains do not cross, and the edges with a wide spread are undecided."
     ]

@@ -13,12 +13,11 @@ from pgmlatent.core.errors import LimitError, listed, warn
 from pgmlatent.data.columns import Columns
 from pgmlatent.data.states import MISSING
 from pgmlatent.families.discrete import specs
-from pgmlatent.families.discrete.cases import encode
 from pgmlatent.graph import Graph
 from pgmlatent.graph.graph import with_attributes
 from pgmlatent.structure.constraints import Constraints
 from pgmlatent.structure.counts import MAX_TABLE
-from pgmlatent.structure.discrete import DiscreteProblem, require_few_states
+from pgmlatent.structure.discrete import DiscreteProblem, encoded
 from pgmlatent.structure.learning import SEARCH_TREE_SIZE
 from pgmlatent.structure.posterior import discrete_sweeps
 from pgmlatent.structure.posterior.blocks import LARGEST_BLOCK, GraphState
@@ -57,10 +56,8 @@ class DiscreteTarget(GraphTarget):
         weights: str | None,
         strength: float | None,
     ) -> Self:
-        empty_graph = _with_states_if_blank(specs.checked_graph(empty_graph), data)
-        cases = encode(empty_graph, data, weights)
+        cases = encoded(_with_states_if_blank(empty_graph, data, weights), data, weights)
         graph, codes = cases.layout.graph, cases.codes.T
-        require_few_states(graph, cases.layout.states, 'use family="gaussian"')
         rows = as_cases(graph, codes, codes == MISSING, cases.weights, MISSING)
         target = cls(graph, constraints, edge_odds, *rows, strength)
         for node, parents in enumerate(constraints.required.parents):
@@ -151,19 +148,20 @@ class DiscreteCompletion:
         return np.concatenate([discrete_sweeps.posterior_counts(self.table, f) for f in families])
 
 
-def _with_states_if_blank(graph: Graph, data: pd.DataFrame) -> Graph:
-    """Give two states to any node that lacks them, if every cell is blank.
+def _with_states_if_blank(graph: Graph, data: pd.DataFrame, weights: str | None) -> Graph:
+    """Give two states to any column that has neither values nor states.
 
-    The posterior is then the prior, to which the states make no difference.
+    If all are blank the posterior is the prior, to which the states make no difference. Otherwise
+    `as_cases` refuses the column.
     """
     table = Columns(data)
+    is_counted = table.weights(weights, ()) > 0
     columns = {node: table.get(node) for node in graph.nodes if node not in graph.latent}
-    if not all(cells.isna().all() for cells in columns.values()):
-        return graph
     unknown = [
         node
         for node, cells in columns.items()
-        if "states" not in graph.attributes.get(node, ())
+        if cells[is_counted].isna().all()
+        and "states" not in graph.attributes.get(node, ())
         and not len(getattr(cells.dtype, "categories", ()))
     ]
     return with_attributes(graph, {node: {"states": 2} for node in unknown})

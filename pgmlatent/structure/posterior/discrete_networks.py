@@ -1,6 +1,7 @@
 """Predictions that are averaged over discrete networks with different graphs."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -33,17 +34,17 @@ class DiscreteNetworks(SampledNetworks):
     """
 
     def query(
-        self, nodes: tuple[str, ...], given: Mapping[str, Any], cut: Sequence[str]
+        self, nodes: tuple[str, ...], given: Mapping[str, Any], cut: Sequence[str], *, by_draw: bool
     ) -> "xr.DataArray":
+        # Without evidence the answer is linear in each table, so their means give its average.
+        are_means = not by_draw and set(given) <= {*cut, *self.empty_graph.covariates}
         answers: dict[int, Floats] = {}
-        for networks, predictor in self._predictors(cut=cut):
+        for networks, predictor in self._predictors(are_means=are_means, cut=cut):
             joint = _within_limits(predictor.joint_probabilities, nodes, given)
             answers.update(zip(networks.tolist(), joint, strict=True))
-        steps = DiscretePredictor(self._layout, np.empty(0), DEFAULT_MAX_TREE_SIZE, self.steps)
-        return steps.labelled(np.array([answers[i] for i in range(len(answers))]), nodes)
-
-    def averaged(self, answers: "xr.DataArray") -> "xr.DataArray":
-        return answers.mean(list(self.steps))
+        joint = np.array([answers[network] for network in range(len(answers))])
+        labelled = replace(predictor, steps=self.steps).labelled(joint, nodes)
+        return labelled if by_draw else labelled.mean(list(self.steps))
 
     def predict(self, data: pd.DataFrame, node: str) -> pd.DataFrame:
         total: Any = 0
@@ -123,8 +124,7 @@ class DiscreteNetworks(SampledNetworks):
         concentrations = self.parameters[network]
         if is_mean:
             return layout.normalised(concentrations)
-        # The seed is fixed, so that a network has the same tables in every call.
-        rng = np.random.default_rng(network)
+        rng = np.random.default_rng([self.seed, network])
         return np.exp(
             draw_log_tables(layout.row_bounds, concentrations, rng, 1)[0].clip(_LEAST_LOG)
         )

@@ -10,7 +10,7 @@ from pgmlatent.structure.posterior.blocks import GraphState
 from pgmlatent.structure.posterior.discrete_blanks import Factors
 from pgmlatent.structure.posterior.discrete_scores import CompletedTable
 
-LEAST_STRENGTH, MOST_STRENGTH = 1.0, 100.0
+_LEAST_LEARNED, _MOST_LEARNED = 1.0, 100.0
 """The range over which the log of an unknown equivalent sample size is uniform."""
 
 _MOST_JOINT_STATES = 512
@@ -85,7 +85,7 @@ def _update_strength(table: CompletedTable, graph: GraphState, rng: np.random.Ge
     """Take a Metropolis step in the log of the equivalent sample size."""
     old = table.strength[0]
     new = old * np.exp(rng.standard_normal() * 2 / np.sqrt(len(table.sizes)))
-    if LEAST_STRENGTH <= new <= MOST_STRENGTH:
+    if _LEAST_LEARNED <= new <= _MOST_LEARNED:
         before = _score(table, graph)
         table.strength[0] = new
         if not np.log(rng.random()) < _score(table, graph) - before:

@@ -9,12 +9,9 @@ import pandas as pd
 
 from pgmlatent.core.arrays import Floats
 from pgmlatent.core.errors import DataError, listed
-from pgmlatent.families.gaussian import specs
-from pgmlatent.families.gaussian.cases import encode
-from pgmlatent.families.gaussian.structure import PathModel
 from pgmlatent.graph import Graph
 from pgmlatent.structure.constraints import Constraints
-from pgmlatent.structure.gaussian import GaussianProblem, cells_of_nodes
+from pgmlatent.structure.gaussian import GaussianProblem, cells_of_nodes, encoded
 from pgmlatent.structure.posterior import gaussian_sweeps
 from pgmlatent.structure.posterior.blocks import GraphState
 from pgmlatent.structure.posterior.gaussian_networks import GaussianNetworks
@@ -51,7 +48,7 @@ class GaussianTarget(GraphTarget):
         *,
         standardize: bool,
     ) -> Self:
-        cases = encode(PathModel(specs.checked_graph(empty_graph), intercepts=True), data, weights)
+        cases = encoded(empty_graph, data, weights)
         cells = cells_of_nodes(cases, empty_graph)
         rows = as_cases(empty_graph, cells, np.isnan(cells), cases.weights, np.nan)
         n = len(empty_graph.nodes)

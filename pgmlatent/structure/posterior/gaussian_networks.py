@@ -26,13 +26,12 @@ class GaussianNetworks(SampledNetworks):
     """
 
     def query(
-        self, nodes: tuple[str, ...], given: Mapping[str, Any], cut: Sequence[str]
+        self, nodes: tuple[str, ...], given: Mapping[str, Any], cut: Sequence[str], *, by_draw: bool
     ) -> "xr.Dataset | xr.DataArray":
-        return query(self._predictor(cut).by_group, self.steps, nodes, given)
-
-    def averaged(self, answers: "xr.Dataset") -> "xr.Dataset":
-        """Return the mean and covariance of the mixture, by the law of total covariance."""
-        nodes = answers["node"].values.tolist()
+        """Average, if at all, by the law of total covariance."""
+        answers = query(self._predictor(cut).by_group, self.steps, nodes, given)
+        if by_draw:
+            return answers
         means = answers["expectation"].values.reshape(-1, len(nodes))
         deviations = means - means.mean(axis=0)
         covariance = answers["covariance"].mean(list(self.steps)).values

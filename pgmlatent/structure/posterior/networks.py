@@ -17,21 +17,21 @@ class SampledNetworks(ABC):
     """Evenly spaced draws of all the chains, one chain after another.
 
     `arrows` has shape (networks, parent, child), and `parameters` a flat record for each network.
-    `steps` labels their chains and draws.
+    `steps` labels their chains and draws. Anything that is drawn from the records follows from
+    `seed`, so that a network is the same in every call.
     """
 
     empty_graph: Graph
     arrows: Flags
     parameters: Sequence[Floats]
     steps: Mapping[str, list[int]]
+    seed: int
 
     @abstractmethod
-    def query(self, nodes: tuple[str, ...], given: Mapping[str, Any], cut: Sequence[str]) -> Any:
-        """Answer a query in each network, after the nodes in `cut` have lost their parents."""
-
-    @abstractmethod
-    def averaged(self, answers: Any) -> Any:
-        """Return the answer of the mixture of the networks, from the result of `query`."""
+    def query(
+        self, nodes: tuple[str, ...], given: Mapping[str, Any], cut: Sequence[str], *, by_draw: bool
+    ) -> Any:
+        """Answer a query in each network or on average, with no edges into the `cut` nodes."""
 
     @abstractmethod
     def predict(self, data: pd.DataFrame, node: str) -> pd.DataFrame: ...

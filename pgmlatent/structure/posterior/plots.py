@@ -11,7 +11,8 @@ from pgmlatent.structure.indexed_graph import EdgeMove, IndexedGraph
 from pgmlatent.structure.nodes import with_edges
 
 _CAPTION = (
-    "Probability of an edge in either direction.\nA head marks a direction that the data favour."
+    "Probability of an edge in either direction. A head\n"
+    "marks a direction that the data or constraints fix."
 )
 _FAINTEST = 0.15
 _INCHES_PER_NODE, _LARGEST_SIDE = 0.24, 24.0

@@ -14,7 +14,7 @@ from pgmlatent.core.errors import SpecError, listed
 from pgmlatent.core.interrupts import SafelyInterrupted
 from pgmlatent.core.options import RandomSeed, generator, positive_number, whole_number
 from pgmlatent.core.report import Report, Reported
-from pgmlatent.data.columns import as_frame
+from pgmlatent.data.columns import Columns
 from pgmlatent.data.findings import as_findings, is_soft
 from pgmlatent.graph import Graph, equivalence
 from pgmlatent.graph.graph import known_nodes
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 _LEAST_LISTED, _LEAST_PRINTED, _MOST_PRINTED = 0.01, 0.1, 100
 _SCORE_NAMES = {"bdeu": "BDeu", "k2": "K2", "bge": "BGe"}
 _LEGEND = (
-    "adjacent is the probability of an edge in either direction, and -> and <- split it by "
-    "direction. compelled is the probability of the arrow -> in every equivalent graph too. "
+    "adjacent is the probability of an edge in either direction, and forward and backward split it "
+    "by direction. compelled is the probability that the data and any constraints fix it forward. "
     "std_error is the Monte Carlo error of adjacent, and spread its range over the chains."
 )
 
@@ -111,22 +111,22 @@ class StructurePosterior(Reported, SafelyInterrupted):
     def edges(self) -> pd.DataFrame:
         """The pairs of nodes that are joined with a probability of 0.01 or more, likeliest first.
 
-        `adjacent` is that probability, and `->` and `<-` are those of each direction, of which
-        `->` is the likelier. `compelled` is as in `compelled_probability`, for `->`. `std_error` is
+        `adjacent` is that probability, and `forward` and `backward` are those of each direction, of
+        which the first is the likelier. `compelled` is its `compelled_probability`. `std_error` is
         the Monte Carlo error of `adjacent`, and `spread` its range over the chains.
         """
         directed = self.edge_probability.to_numpy()
         is_likelier = (directed > directed.T) | np.triu(directed == directed.T)
         a, b = np.nonzero(is_likelier & (directed + directed.T >= _LEAST_LISTED))
         is_joined = self._arrows[..., a, b] | self._arrows[..., b, a]
-        names = np.array(self.nodes, dtype=object)
+        names, by_chain = np.array(self.nodes, dtype=object), diagnostics.by_chain(is_joined)
         columns = {
             "adjacent": is_joined.mean(axis=(0, 1)),
-            "->": directed[a, b],
-            "<-": directed[b, a],
+            "forward": directed[a, b],
+            "backward": directed[b, a],
             "compelled": self.compelled_probability.to_numpy()[a, b],
             "std_error": diagnostics.standard_errors(is_joined),
-            "spread": np.ptp(diagnostics.by_chain(is_joined), axis=0),
+            "spread": np.ptp(by_chain, axis=0) if len(by_chain) > 1 else np.nan,
         }
         index = pd.MultiIndex.from_arrays([names[a], names[b]], names=["from", "to"])
         return pd.DataFrame(columns, index).sort_values("adjacent", ascending=False, kind="stable")
@@ -211,6 +211,7 @@ class StructurePosterior(Reported, SafelyInterrupted):
         -------
         DataFrame
             As for `top_graphs`. Each graph is a CPDAG, where `--` is an edge of either direction.
+            An edge that the constraints direct stays directed.
         """
         graphs, counts = self._distinct
         classes, totals = _counted(graphs | (graphs & ~self._compelled).mT, counts)
@@ -225,6 +226,9 @@ class StructurePosterior(Reported, SafelyInterrupted):
         by_draw: bool = False,
     ) -> "xr.DataArray | xr.Dataset":
         """Compute the joint distribution of some nodes, averaged over graphs and parameters.
+
+        The result is the posterior mean of the conditional distribution. So `given` does not count
+        as a further case from which to learn.
 
         Parameters
         ----------
@@ -254,8 +258,7 @@ class StructurePosterior(Reported, SafelyInterrupted):
         if unset := [n for n in self._empty_graph.covariates if n not in given and n not in do]:
             raise SpecError(f"The answer may depend on covariate {listed(unset)}; put it in given.")
         # To set a node is to condition on it once it has no parents.
-        answers = self._networks.query(wanted, given | do, list(do))
-        return answers if by_draw else self._networks.averaged(answers)
+        return self._networks.query(wanted, given | do, list(do), by_draw=bool(by_draw))
 
     def predict(self, data: pd.DataFrame, node: str) -> pd.DataFrame:
         """Predict a node from each row's other cells, averaged over graphs and parameters.
@@ -273,7 +276,8 @@ class StructurePosterior(Reported, SafelyInterrupted):
             A row for each row of `data`, and a column for each state, or for a Gaussian node the
             columns `mean` and `sd`.
         """
-        return self._networks.predict(as_frame(data), self._observed([node])[0])
+        (node,) = self._observed([node])
+        return self._networks.predict(self._with_columns(data, but=node), node)
 
     def log_likelihood(self, data: pd.DataFrame) -> pd.Series:
         """Compute the log of each row's posterior predictive probability, given any covariates.
@@ -288,7 +292,7 @@ class StructurePosterior(Reported, SafelyInterrupted):
         Series
             The log probability or density of each row's observed cells.
         """
-        return self._networks.log_likelihood(as_frame(data))
+        return self._networks.log_likelihood(self._with_columns(data))
 
     def impute(
         self, data: pd.DataFrame, draws: int | None = None, *, random_seed: RandomSeed = None
@@ -312,7 +316,7 @@ class StructurePosterior(Reported, SafelyInterrupted):
             A completed copy of `data`.
         """
         count = None if draws is None else whole_number("draws", draws)
-        return self._networks.impute(as_frame(data), count, generator(random_seed))
+        return self._networks.impute(self._with_columns(data), count, generator(random_seed))
 
     def plot(self, *, threshold: float = 0.2) -> "Figure":
         """Draw the probable edges, each labelled with the probability that its nodes are joined.
@@ -407,6 +411,14 @@ class StructurePosterior(Reported, SafelyInterrupted):
                 "Fit a network with one of top_graphs() to ask about it."
             )
         return names
+
+    def _with_columns(self, data: pd.DataFrame, but: str = "") -> pd.DataFrame:
+        """Return the table as a DataFrame, after checking that it has the other nodes' columns."""
+        table = Columns(data)
+        for node in self.nodes:
+            if node != but and node not in self._empty_graph.latent:
+                table.position(node, "If its values are unknown, add it as a column of blanks.")
+        return table.data
 
     def _report(self) -> Report:
         n_chains, n_draws = self._arrows.shape[:2]

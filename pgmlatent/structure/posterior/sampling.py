@@ -146,6 +146,7 @@ def sample_structures(
     1.0
     """
     score, strength = _checked_score(family, score, equivalent_sample_size)
+    true_or_false("standardize", standardize)
     workers = Workers(cores, progressbar)
     options = SamplingOptions(
         seed_sequence(random_seed), workers, "gibbs", draws, tune, chains, thin
@@ -174,15 +175,14 @@ def sample_structures(
         given = (empty_graph, constraints, odds, data, weights)
         target: GraphTarget
         if score == "bge":
-            is_scaled = true_or_false("standardize", standardize)
-            target = GaussianTarget.of(*given, strength or 1.0, standardize=is_scaled)
+            target = GaussianTarget.of(*given, strength or 1.0, standardize=standardize)
         else:
             target = DiscreteTarget.of(*given, 0.0 if score == "k2" else strength)
         check_weights(table, names, weights)
     warn(*notes)
     searched = searched_graph(target, data, weights, options.seed.spawn(1)[0])
     sampler, runs = sample_graphs(target, searched, options, temperatures)
-    found = _gathered(sampler, runs, declared.nodes, score, strength)
+    found = _gathered(sampler, runs, options.seed, declared.nodes, score, strength)
     return replace(found, notes=(*notes, *found.notes))
 
 
@@ -220,6 +220,7 @@ def _checked_score(
 def _gathered(
     sampler: GraphSampler,
     runs: Sequence[GraphChain],
+    seed: np.random.SeedSequence,
     order: tuple[str, ...],
     score: str,
     strength: float | None,
@@ -233,6 +234,7 @@ def _gathered(
         arrows[:, sampler.kept].reshape(-1, len(names), len(names)),
         [record for run in runs for record in run.parameters],
         {"chain": list(range(len(runs))), "draw": list(sampler.kept)},
+        int(seed.generate_state(1)[0]),
     )
     notes = []
     if not len(target.weights):

@@ -59,13 +59,14 @@ class TemperedChain:
     def _propose_swap(self, rung: int, scores: list[float], rng: np.random.Generator) -> None:
         """Propose that this rung and the next exchange their graphs."""
         colder, hotter = self._graphs[rung : rung + 2]
-        of_colder, of_hotter = scores[rung + 1], scores[rung]
+        # These are the scores that each rung would have after the swap.
+        new_colder, new_hotter = scores[rung + 1], scores[rung]
         if rung == 0:  # These two see different tables. A run of no sweeps only scores a graph.
-            of_colder = self._completion.sweep(hotter, 0, rng)
-            of_hotter = self._frozen.sweep(colder, 0, rng)
-        log_ratio = (of_colder - scores[rung]) / colder.temperature
-        log_ratio += (of_hotter - scores[rung + 1]) / hotter.temperature
+            new_colder = self._completion.sweep(hotter, 0, rng)
+            new_hotter = self._frozen.sweep(colder, 0, rng)
+        log_ratio = (new_colder - scores[rung]) / colder.temperature
+        log_ratio += (new_hotter - scores[rung + 1]) / hotter.temperature
         if -rng.standard_exponential() < log_ratio:
             colder.parents[:], hotter.parents[:] = hotter.parents, colder.parents.copy()
             colder.n_parents[:], hotter.n_parents[:] = hotter.n_parents, colder.n_parents.copy()
-            scores[rung : rung + 2] = of_colder, of_hotter
+            scores[rung : rung + 2] = new_colder, new_hotter
