@@ -1,7 +1,7 @@
 """The posterior over graphs: uv run --group benchmark python benchmarks/graph_posterior.py
 
 Name any of calibration, child, alarm, completions, gadget and real to run only those. The last
-needs PGMLATENT_REFERENCE_DATA.
+two need PGMLATENT_REFERENCE_DATA.
 """
 
 from timing import IS_TINY, cpu_seconds, describe_machine, sized, verdict  # isort: skip
@@ -140,8 +140,11 @@ def completions() -> None:
                 seconds, found = cpu_seconds(
                     lambda d=data: pgl.sample_structures(d, **{"thin": 2, **SHORT, **QUIET})
                 )
-            spread = found.edges.spread.max()
-            print(f"{share:.0%} blank, {summed:.0%} summed: spread {spread:.2f}, {seconds:.0f} s")
+            spreads = found.edges.spread
+            print(
+                f"{share:.0%} blank, {summed:.0%} summed: {seconds:.0f} s, spreads of "
+                f"{spreads.max():.2f} at most and {spreads.sum():.2f} in all"
+            )
 
 
 def gadget() -> None:
@@ -151,29 +154,21 @@ def gadget() -> None:
         return
     import sumu
 
-    network = published("child")
-    data = network.simulate(1000, random_seed=0)
-    codes = np.array([data[name].cat.codes for name in data], np.int32).T.copy()
-    settings = {"scoref": "bdeu", "ess": 10, "max_id": -1, "K": 15, "d": 3, "tolerance": 2**-32}
+    data = pd.read_csv(reference() / "tables" / "bfi.csv").iloc[:, :15].dropna()
+    table = sumu.Data(((data - data.mean()) / data.std()).to_numpy(), discrete=False)
+    settings = {"scoref": "bge", "max_id": -1, "K": 14, "d": 3, "tolerance": 2**-32}
     settings |= {"cp_algo": "greedy-lite", "mc3_chains": 16, "thinning": 10}
     settings |= {"burn_in": 10_000, "iterations": 10_000}
     seconds, runs = cpu_seconds(
-        lambda: [sumu.Gadget(data=sumu.Data(codes), **settings).sample()[0] for _ in range(4)]
+        lambda: [sumu.Gadget(data=table, **settings).sample()[0] for _ in range(4)]
     )
-    shares = np.zeros((4, *[data.shape[1]] * 2))
+    shares = np.zeros((4, 15, 15))
     for of_run, graphs in zip(shares, runs, strict=True):
-        for child, *parents in (family for graph in graphs for family in graph):
-            of_run[list(parents[0]) if parents else [], child] += 1 / len(graphs)
-    shares = shares + shares.mT
-    score = brier(
-        pd.DataFrame(shares.mean(axis=0), data.columns, data.columns).stack(), network.graph
-    )
-    print(f"sumu: {seconds:.0f} s, spread {np.ptp(shares, axis=0).max():.2f}, Brier {score:.2f}")
-    seconds, found = cpu_seconds(
-        lambda: pgl.sample_structures(data, equivalent_sample_size=10, **QUIET)
-    )
-    score = brier(found.adjacency_probability.stack(), network.graph)
-    print(f"pgmlatent: {seconds:.0f} s, spread {found.edges.spread.max():.2f}, Brier {score:.2f}")
+        for node, *parents in (family for graph in graphs for family in graph):
+            of_run[list(parents[0]) if parents else [], node] += 1 / len(graphs)
+    print(f"sumu: {seconds:.0f} s, spread {np.ptp(shares + shares.mT, axis=0).max():.2f}")
+    seconds, found = cpu_seconds(lambda: pgl.sample_structures(data, score="bge", **QUIET))
+    print(f"pgmlatent: {seconds:.0f} s, spread {found.edges.spread.max():.2f}")
 
 
 def real() -> None:

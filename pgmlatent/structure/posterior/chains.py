@@ -21,7 +21,7 @@ from pgmlatent.structure.posterior.target import Completion, GraphTarget
 from pgmlatent.structure.posterior.tempering import TemperedChain, enough_temperatures
 
 _SECONDS_PER_DRAW = 0.025
-_NODES_PER_THINNING, _WORTH_OF_A_TEMPERED_SWEEP = 3, 4
+_NODES_PER_THINNING, _WORTH_OF_A_TEMPERED_SWEEP = 5, 2
 # Tempering is tried if chains disagree by this much, and under this share of cells is blank.
 _SPREAD_OF_MODES, _MOST_BLANKS = 0.5, 0.05
 _FEWEST_NETWORKS, _NODES_OF_ALL_NETWORKS = 200, 10_000
