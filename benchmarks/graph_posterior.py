@@ -68,7 +68,15 @@ def calibration() -> None:
                 prior_table(arrows, score, rng),
                 score=score,
                 standardize=False,
-                **{"draws": 250, "tune": 300, "chains": 2, **SHORT, **QUIET, "random_seed": seed},
+                **{
+                    "draws": 250,
+                    "tune": 300,
+                    "chains": 2,
+                    "thin": 4,
+                    **SHORT,
+                    **QUIET,
+                    "random_seed": seed,
+                },
             )
             stated = found.adjacency_probability.to_numpy()[upper]
             rows.append(pd.DataFrame({"stated": stated, "true": (arrows | arrows.T)[upper]}))

@@ -44,7 +44,7 @@ def test_the_reference_posteriors_are_matched(reference, number):
     text = (reference / "values" / "graph_posterior_exact.json").read_text()
     problem = json.loads(text)["problems"][number]
     data = pd.DataFrame(problem["rows"], columns=problem["columns"])
-    found = sample(data, score=problem["score"], edge_odds=1.0, draws=15_000)
+    found = sample(data, score=problem["score"], edge_odds=1.0, draws=20_000)
     expected = np.array(problem["edge_probability"])
     assert abs(found.edge_probability.to_numpy() - expected).max() < 0.01
     assert largest_edge_z(found, expected) < 4

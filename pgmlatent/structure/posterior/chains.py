@@ -57,7 +57,7 @@ class GraphSampler:
     def of(cls, target: GraphTarget, options: SamplingOptions, temperatures: int) -> "GraphSampler":
         """Choose the thinning, and the draws whose networks are kept."""
         n = len(target.empty_graph.nodes)
-        seconds, most = temperatures * target.seconds, math.ceil(n / _NODES_PER_THINNING)
+        seconds, most = temperatures * target.seconds, max(math.ceil(n / _NODES_PER_THINNING), 2)
         if temperatures > 1:
             most = math.ceil(most / _WORTH_OF_A_TEMPERED_SWEEP)
         thin = options.thin or affordable_thinning(seconds, _SECONDS_PER_DRAW, most)
