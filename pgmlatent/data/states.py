@@ -18,9 +18,10 @@ type States = tuple[str, ...]
 MISSING = -1
 _UNKNOWN = -2
 
-# Past these, a column is taken for a measurement or an identifier unless its states are declared.
 OTHER_FAMILIES = "use a GaussianNetwork, or mark it [continuous] in a BayesianNetwork"
+"""The end of the remedy for a column of measurements."""
 
+# Past these, a column is taken for a measurement or an identifier unless its states are declared.
 _MOST_FRACTIONS = 12
 _MOST_INTEGERS = 40
 _MOST_LABELS = 200
