@@ -22,7 +22,6 @@ from pgmlatent.structure.result import StructureFit
 _SPEC_SUFFIXES = (".txt", ".dag")
 _GAUSSIAN_SUFFIXES = (*_SPEC_SUFFIXES, *DOT_SUFFIXES, *outputs.GAUSSIAN_FIT_SUFFIXES)
 _SUFFIXES = (*_GAUSSIAN_SUFFIXES, *WRITERS)
-_POSTERIOR_SUFFIXES = (".nc", *outputs.COMPARE_SUFFIXES)
 
 _SCORES = "bic (the default), bdeu or k2. With --posterior: auto (the default), bdeu, k2 or bge."
 _STRENGTH = "The strength of bdeu's or bge's prior; 1, unless --posterior learns it."
@@ -98,7 +97,7 @@ def learn(
         flags = ", ".join("--" + name.replace("_", "-") for name in misplaced)
         raise SpecError(f"{flags} cannot be used {'with' if posterior else 'without'} --posterior.")
     if posterior:
-        outputs.check_destination(out, _POSTERIOR_SUFFIXES, [table.path])
+        outputs.check_destination(out, outputs.POSTERIOR_SUFFIXES, [table.path])
         with running_on(scheduler):
             found = sample_structures(table.data, family=family, **shared, **of_sampler)
         _posterior_output(found).deliver(as_json, out)

@@ -68,14 +68,19 @@ def warm(
         with warnings.catch_warnings(action="ignore", category=pgl.ModelWarning):
             if family == _STRUCTURE:
                 _learn_graphs(table)
-            for model, columns in _MODELS.get(family, list)():
-                data, has_likelihood = table[list(columns)], family not in ("ordinal", "causes")
-                _run_verbs(model, data, has_likelihood=has_likelihood)
-                if pymc and has_likelihood:
-                    from pgmlatent.backend.builder import compile_for_nutpie
-
-                    compile_for_nutpie(model.to_pymc(data))
+            else:
+                _run_models(family, table, pymc=pymc)
         typer.echo(f"{family}: ready after {time.perf_counter() - started:.0f} s")
+
+
+def _run_models(family: str, table: pd.DataFrame, *, pymc: bool) -> None:
+    for model, columns in _MODELS[family]():
+        data, has_likelihood = table[list(columns)], family not in ("ordinal", "causes")
+        _run_verbs(model, data, has_likelihood=has_likelihood)
+        if pymc and has_likelihood:
+            from pgmlatent.backend.builder import compile_for_nutpie
+
+            compile_for_nutpie(model.to_pymc(data))
 
 
 def _run_verbs(model: Any, data: pd.DataFrame, *, has_likelihood: bool) -> None:

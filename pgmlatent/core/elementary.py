@@ -47,7 +47,7 @@ def exp(x: float) -> float:
 
 
 @kernel
-def log_gammas(values: Floats) -> Floats:
+def log_gamma(values: Floats) -> Floats:
     """Return log Gamma(x) for each x from 1e-300 to 1e30, to within 1e-11 and rounding.
 
     It is Stirling's series at x + 8, less the log of x (x + 1) ... (x + 7).

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pgmlatent.core.arrays import Floats, Integers
-from pgmlatent.core.compiled import inner_kernel, kernel
+from pgmlatent.core.compiled import inner_kernel, kernel, leaf_kernel
 from pgmlatent.structure.decomposable import DecomposableScore
 from pgmlatent.structure.indexed_graph import Nodes
 
@@ -117,15 +117,21 @@ def _count(
     """
     for i in range(len(counts)):
         counts[i] = 0.0
+    fill_cells(codes, sizes, family, cells)
+    for row in range(len(cells)):
+        counts[np.uint64(4 * cells[row] + (row & 3))] += weights[row]
+
+
+@leaf_kernel
+def fill_cells(codes: Integers, sizes: Integers, members: Integers, cells: Integers) -> None:
+    """Set `cells` (rows,) to each row's entry in the table of the members, in C order."""
     for row in range(len(cells)):
         cells[row] = 0
-    for member in family:
+    for member in members:
         size = np.uint16(sizes[member])
         column = codes[member]
         for row in range(len(cells)):
             cells[row] = cells[row] * size + column[row]
-    for row in range(len(cells)):
-        counts[np.uint64(4 * cells[row] + (row & 3))] += weights[row]
 
 
 @inner_kernel

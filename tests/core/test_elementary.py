@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import gammaln
 
-from pgmlatent.core.elementary import exp, log, log_gammas
+from pgmlatent.core.elementary import exp, log, log_gamma
 
 
 def test_the_series_are_accurate_over_the_whole_range():
@@ -17,7 +17,7 @@ def test_the_series_are_accurate_over_the_whole_range():
 
 def test_log_gamma_is_accurate_over_the_whole_range():
     points = np.concatenate([np.geomspace(1e-300, 1e30, 500), np.linspace(0.01, 20, 500)])
-    assert_allclose(log_gammas(points), gammaln(points), rtol=1e-14, atol=1e-11)
+    assert_allclose(log_gamma(points), gammaln(points), rtol=1e-14, atol=1e-11)
 
 
 def test_the_exponential_of_extreme_values():

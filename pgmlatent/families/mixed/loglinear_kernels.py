@@ -7,6 +7,7 @@ import numpy as np
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.compiled import inner_kernel, kernel, leaf_kernel
 from pgmlatent.core.elementary import exp, log
+from pgmlatent.core.triangular import solve_transposed
 from pgmlatent.families.mixed.regression import GRADIENT, INFORMATION, MAXIMUM_LIKELIHOOD
 
 # The columns of `LogLinearCells.nodes`.
@@ -284,7 +285,7 @@ def draw(data: LogLinearCells, parameters: Floats, cases: Floats, rng: np.random
         for a in range(len(noise)):
             noise[a] = rng.standard_normal()
         log_old, root, pull = _expansion(data, position, parameters, sums, old)
-        new = old + _solve_transposed(root, (1 - kept) * pull + scale * noise)
+        new = old + solve_transposed(root, (1 - kept) * pull + scale * noise)
         coefficients[:] = basis @ new
         log_new, root, pull = _expansion(data, position, parameters, sums, new)
         noise_back = (root.T @ (old - new) - (1 - kept) * pull) / scale
@@ -316,13 +317,3 @@ def _expansion(
         pull[a] /= root[a, a]
         total += np.log(root[a, a])
     return total, root, pull
-
-
-@inner_kernel
-def _solve_transposed(root: Floats, values: Floats) -> Floats:
-    """Return L'^-1 values, for the lower triangle L."""
-    for a in range(len(values) - 1, -1, -1):
-        for b in range(a + 1, len(values)):
-            values[a] -= root[b, a] * values[b]
-        values[a] /= root[a, a]
-    return values

@@ -154,8 +154,8 @@ def sample_graphs(
     n = len(target.empty_graph.nodes)
     enough = affordable_thinning(target.seconds, 2 * _SECONDS_PER_DRAW, enough_temperatures(n))
     has_few_blanks = target.is_blank.sum() < _MOST_BLANKS * target.weights.sum() * n
-    has_modes = spreads(np.array([run.arrows for run in runs])).max() > _SPREAD_OF_MODES
-    if temperatures is None and has_modes and has_few_blanks and enough > 1:
+    may_temper = temperatures is None and has_few_blanks and enough > 1
+    if may_temper and spreads(np.array([run.arrows for run in runs])).max() > _SPREAD_OF_MODES:
         return sample_graphs(target, searched, options, enough)
     return sampler, runs
 

@@ -11,7 +11,6 @@ import pandas as pd
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.errors import LimitError, listed, warn
 from pgmlatent.data.columns import Columns
-from pgmlatent.data.states import MISSING
 from pgmlatent.families.discrete import specs
 from pgmlatent.graph import Graph
 from pgmlatent.graph.graph import with_attributes
@@ -57,8 +56,8 @@ class DiscreteTarget(GraphTarget):
         strength: float | None,
     ) -> Self:
         cases = encoded(_with_states_if_blank(empty_graph, data, weights), data, weights)
-        graph, codes = cases.layout.graph, cases.codes.T
-        rows = as_cases(graph, codes, codes == MISSING, cases.weights, MISSING)
+        graph = cases.layout.graph
+        rows = as_cases(graph, cases.codes.T, cases.weights)
         target = cls(graph, constraints, edge_odds, *rows, strength)
         for node, parents in enumerate(constraints.required.parents):
             if not target.can_hold(parents, node):

@@ -11,12 +11,12 @@ import numpy as np
 
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.compiled import inner_kernel, leaf_kernel
+from pgmlatent.structure.counts import fill_cells
 from pgmlatent.structure.posterior import blocks
 from pgmlatent.structure.posterior.blocks import LARGEST_BLOCK, GraphState
 from pgmlatent.structure.posterior.discrete_scores import (
     CompletedTable,
     concentration,
-    fill_cells,
     n_entries,
 )
 
@@ -119,7 +119,7 @@ def _set_factor(
     table: CompletedTable, factors: Factors, f: int, slot: int, members: Integers, nodes: Integers
 ) -> None:
     factors.slots[f] = slot
-    fill_cells(table, members, factors.cells[f])
+    fill_cells(table.codes, table.sizes, members, factors.cells[f])
     for t in range(len(nodes)):
         place = blocks.position(members, nodes[t])
         factors.strides[f, t] = n_entries(table, members[place + 1 :]) if place >= 0 else 0

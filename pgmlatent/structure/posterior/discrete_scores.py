@@ -7,7 +7,7 @@ import numpy as np
 from pgmlatent.core import elementary
 from pgmlatent.core.arrays import Flags, Floats, Integers
 from pgmlatent.core.compiled import inner_kernel, leaf_kernel
-from pgmlatent.structure.counts import MAX_TABLE
+from pgmlatent.structure.counts import MAX_TABLE, fill_cells
 
 
 class CompletedTable(NamedTuple):
@@ -40,18 +40,6 @@ def n_entries(table: CompletedTable, members: Integers) -> int:
 def concentration(strength: Floats, entries: int) -> float:
     """Return the prior's count in each entry of a table of this size."""
     return strength[0] / entries if strength[0] else 1.0
-
-
-@leaf_kernel
-def fill_cells(table: CompletedTable, members: Integers, cells: Integers) -> None:
-    """Set `cells` (rows,) to each row's entry in the table of the members, in C order."""
-    for row in range(len(cells)):
-        cells[row] = 0
-    for member in members:
-        size = np.uint16(table.sizes[member])
-        column = table.codes[member]
-        for row in range(len(cells)):
-            cells[row] = cells[row] * size + column[row]
 
 
 @inner_kernel
@@ -111,7 +99,7 @@ def add_local_scores(
         _extend(cells, size, codes, len(optional) + 1)
         bounds[mask, 0], bounds[mask, 1] = end, middle
         bounds[mask, 2] = end = _list_counts(tally, cells, weights, prior, arguments, middle)
-    logs = elementary.log_gammas(arguments[:end])
+    logs = elementary.log_gamma(arguments[:end])
     for mask in range(len(scores)):
         if scores[mask] > -np.inf:
             scores[mask] += _sum_of_ratios(logs, bounds[mask, 1], bounds[mask, 2])
@@ -128,7 +116,7 @@ def _merged(table: CompletedTable, members: Integers, rows: Integers) -> tuple[I
             weights[i] = of_rows[rows[i]]
         return rows, weights
     cells = np.empty(len(of_rows), np.uint16)
-    fill_cells(table, members, cells)
+    fill_cells(table.codes, table.sizes, members, cells)
     kept = np.empty(len(rows), np.uint32)
     count = np.uint64(0)
     for row in rows:

@@ -5,6 +5,7 @@ import numpy as np
 from pgmlatent.core.arrays import Floats, Integers
 from pgmlatent.core.compiled import inner_kernel, kernel
 from pgmlatent.priors.dirichlet_rows import DirichletRows, draw_tables
+from pgmlatent.structure.counts import fill_cells
 from pgmlatent.structure.posterior import blocks, discrete_blanks, discrete_scores
 from pgmlatent.structure.posterior.blocks import GraphState
 from pgmlatent.structure.posterior.discrete_blanks import Factors
@@ -61,7 +62,7 @@ def posterior_counts(table: CompletedTable, family: Integers) -> Floats:
     """Return the prior's count plus the completed rows', in each entry of a family's table."""
     entries, weights = discrete_scores.n_entries(table, family), table.weights
     cells = np.empty(len(weights), np.uint16)
-    discrete_scores.fill_cells(table, family, cells)
+    fill_cells(table.codes, table.sizes, family, cells)
     counts = np.full(entries, discrete_scores.concentration(table.strength, entries))
     for row in range(len(cells)):
         counts[cells[row]] += weights[row]

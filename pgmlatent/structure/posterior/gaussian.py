@@ -50,7 +50,7 @@ class GaussianTarget(GraphTarget):
     ) -> Self:
         cases = encoded(empty_graph, data, weights)
         cells = cells_of_nodes(cases, empty_graph)
-        rows = as_cases(empty_graph, cells, np.isnan(cells), cases.weights, np.nan)
+        rows = as_cases(empty_graph, cells, cases.weights)
         n = len(empty_graph.nodes)
         target = cls(empty_graph, constraints, edge_odds, *rows, strength, np.zeros(n), np.ones(n))
         if constant := constant_columns(target):

@@ -13,6 +13,7 @@ import numpy as np
 
 from pgmlatent.core.arrays import Flags, Floats, Integers
 from pgmlatent.core.compiled import inner_kernel, kernel, leaf_kernel
+from pgmlatent.core.triangular import solve_transposed
 from pgmlatent.structure.posterior import blocks
 from pgmlatent.structure.posterior.blocks import GraphState
 
@@ -71,7 +72,7 @@ def draw_regressions(table: CompletedValues, graph: GraphState, rng: np.random.G
         coefficients = np.empty(last)
         for i in range(last):
             coefficients[i] = root[last, i] + np.sqrt(variance) * rng.standard_normal()
-        _solve_transposed(root, coefficients)
+        solve_transposed(root, coefficients)
         for i in range(last):
             regressions[node, family[i - 1] if i else n] = coefficients[i]
         regressions[node, n + 1] = variance
@@ -118,7 +119,7 @@ def _update_blanks(table: CompletedValues, regressions: Floats, rng: np.random.G
             drawn[i] = total / root[i, i]
         for i in range(count):
             drawn[i] += rng.standard_normal()
-        _solve_transposed(root, drawn[:count])
+        solve_transposed(root, drawn[:count])
         for i in range(count):
             values[row, blanks[i]] = drawn[i]
         for i in range(n + 1):
@@ -251,12 +252,3 @@ def _factor_row(root: Floats, i: int, least: float) -> None:
         for k in range(j):
             total -= root[i, k] * root[j, k]
         root[i, j] = total / root[j, j] if j < i else np.sqrt(max(total, least))
-
-
-@leaf_kernel
-def _solve_transposed(root: Floats, values: Floats) -> None:
-    """Replace `values` by the solution x of L' x = values, where L is the top left of `root`."""
-    for i in range(len(values) - 1, -1, -1):
-        values[i] /= root[i, i]
-        for j in range(i):
-            values[j] -= root[i, j] * values[i]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from pgmlatent.core.arrays import Flags, Floats
 from pgmlatent.core.errors import DataError, LimitError, listed
+from pgmlatent.data.observations import is_known
 from pgmlatent.graph import Graph
 from pgmlatent.structure.constraints import Constraints
 from pgmlatent.structure.posterior.blocks import GraphState
@@ -70,14 +71,13 @@ class GraphTarget(ABC):
         return True
 
 
-def as_cases(
-    graph: Graph, cells: Any, is_blank: Flags, weights: Floats, blank: float
-) -> tuple[Any, Flags, Floats]:
-    """Return the rows of a `GraphTarget`, from those of a table, in which `blank` marks a blank.
+def as_cases(graph: Graph, cells: Any, weights: Floats) -> tuple[Any, Flags, Floats]:
+    """Return the rows of a `GraphTarget`, from a table's encoded `cells` (rows, nodes).
 
     Rows without a value are dropped, as they say nothing. The result depends neither on the order
     of the rows nor on how they are weighted.
     """
+    is_blank = ~is_known(cells)
     is_scored = [node not in graph.covariates for node in graph.nodes]
     has_value = ~is_blank[:, is_scored].all(axis=1)
     if not has_value.any():
@@ -90,7 +90,7 @@ def as_cases(
             f"Column {listed(empty)} has no values. Leave it out, or name it in latent."
         )
     cells, weights = distinct(cells[has_value], weights[has_value])
-    is_blank = np.isnan(cells) if np.isnan(blank) else cells == blank
+    is_blank = ~is_known(cells)
     has_blank = is_blank.any(axis=1)
     if (weights[has_blank] % 1).any():
         raise DataError(
